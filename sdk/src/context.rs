@@ -1,0 +1,138 @@
+use std::fmt::Display;
+
+use serde::Serialize;
+use weir_wit::{
+    Cell, Kind,
+    answer::{AnswerWriter, Change},
+    batch::{Batch, Times},
+};
+
+use crate::{Field, Key, Millis, Result, Setup, Value};
+
+/// The record or the timer that an operator is handling, and what it can do about it.
+pub struct Context<'a> {
+    pub(crate) setup: &'a Setup,
+    /// None in a timer.
+    pub(crate) batch: Option<Batch<'a>>,
+    pub(crate) row: usize,
+    pub(crate) key: Key<'a>,
+    pub(crate) hash: u64,
+    pub(crate) times: Times,
+    pub(crate) out: &'a mut Output,
+}
+
+pub(crate) struct Output {
+    pub answer: AnswerWriter,
+    json: Vec<u8>,
+}
+
+impl Output {
+    pub fn new(rows: usize) -> Self {
+        Self { answer: AnswerWriter::new(rows), json: Vec::new() }
+    }
+}
+
+impl<'a> Context<'a> {
+    /// A field or a table row. In a timer there is no record, so it is missing.
+    #[inline]
+    pub fn get(&self, field: Field) -> Value<'a> {
+        Value(self.batch.map_or(Cell::MISSING, |batch| batch.cell(self.setup.column(field), self.row)))
+    }
+
+    /// The key of the record or the timer.
+    #[inline]
+    pub fn key(&self) -> Key<'a> {
+        assert!(self.setup.keyed, "to read the key, call `setup.key()` in `open`");
+        self.key
+    }
+
+    /// The record's event time, or the timer's time.
+    #[inline]
+    pub fn time(&self) -> Millis {
+        self.times().event
+    }
+
+    /// The watermark that the record carries, or the timer's time. It depends on the log alone, unlike the
+    /// moment at which a timer fires, so judge lateness by it: what ends at or before it is closed.
+    #[inline]
+    pub fn watermark(&self) -> Millis {
+        self.times().watermark
+    }
+
+    /// Passes the record on: byte for byte, unless you change it through the result.
+    #[inline]
+    pub fn keep(&mut self) -> Kept<'_, 'a> {
+        self.out.answer.keep(self.record());
+        Kept(self)
+    }
+
+    /// Makes the record a dead letter. The reason is a short word for its `weir.reason` header, such as `late`.
+    pub fn reject(&mut self, reason: &str, message: impl Display) {
+        let message = message.to_string();
+        self.out.answer.push(self.record(), Change::Reject { reason: reason.as_bytes(), message: message.as_bytes() });
+    }
+
+    /// Makes a new record with the current event time. Its Kafka key is the operator's key, if it uses one.
+    pub fn emit(&mut self, value: impl Serialize) -> Result<()> {
+        self.emit_at(self.times.event, value)
+    }
+
+    /// Makes a new record with another event time.
+    pub fn emit_at(&mut self, time: Millis, value: impl Serialize) -> Result<()> {
+        let mut scratch = Vec::new();
+        let (key, value) = (self.key.for_kafka(&mut scratch), to_json(&mut self.out.json, value)?);
+        self.out.answer.push(self.row, Change::Emit { time, key, value });
+        Ok(())
+    }
+
+    #[inline]
+    fn times(&self) -> Times {
+        assert!(self.setup.timed, "to read times, call `setup.use_time()` in `open`");
+        self.times
+    }
+
+    #[inline]
+    fn record(&self) -> usize {
+        assert!(self.batch.is_some(), "a timer has no record to keep or reject: use `emit`");
+        self.row
+    }
+}
+
+/// A record that is passed on. Paths are dotted, and objects on the way are created.
+pub struct Kept<'c, 'a>(&'c mut Context<'a>);
+
+impl Kept<'_, '_> {
+    /// Sets a field.
+    pub fn set(self, path: &str, value: impl Serialize) -> Result<Self> {
+        let value = to_json(&mut self.0.out.json, value)?;
+        self.0.out.answer.push(self.0.row, Change::Set { path: path.as_bytes(), value });
+        Ok(self)
+    }
+
+    /// Sets a field to another field, or to a table row, without moving its bytes. A missing one gives null.
+    #[inline]
+    pub fn copy(self, path: &str, from: Field) -> Self {
+        let column = self.0.setup.column(from) as u32;
+        self.0.out.answer.push(self.0.row, Change::Copy { path: path.as_bytes(), column });
+        self
+    }
+
+    /// Removes a field, if it is there.
+    pub fn remove(self, path: &str) -> Self {
+        self.0.out.answer.push(self.0.row, Change::Set { path: path.as_bytes(), value: Cell::MISSING });
+        self
+    }
+}
+
+/// Checks that [`Kept`] can set a path, so that one from the config fails at `open` and not on each record.
+pub fn check_settable(path: &str) -> Result<()> {
+    crate::ensure!(!path.starts_with('$'), "only fields of the value can be set, not `{path}`");
+    weir_wit::path::split(path)?;
+    Ok(())
+}
+
+fn to_json(buffer: &mut Vec<u8>, value: impl Serialize) -> Result<Cell<'_>> {
+    buffer.clear();
+    serde_json::to_writer(&mut *buffer, &value)?;
+    Ok(Cell::new(Kind::Json, buffer))
+}

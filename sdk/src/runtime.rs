@@ -1,0 +1,114 @@
+//! Drives an [`Operator`] by the batch contract, for the real host and the test harness alike.
+
+use serde::Deserialize;
+use weir_wit::{
+    END_OF_TIME,
+    batch::{Batch, Times},
+};
+
+use crate::{
+    Context, Key, Millis, Operator, Result, Setup,
+    config::{self, ConfigError},
+    context::Output,
+    state::{KeyHasher, Scope, Snapshot, restore_chunk},
+    value::InputShape,
+};
+
+/// `advance` says "more pending" after this many timers, or an answer of this size.
+const TIMERS_AT_ONCE: usize = 4096;
+const ANSWER_BYTES: usize = 256 << 10;
+
+pub(crate) struct Runtime<O> {
+    operator: O,
+    pub setup: Setup,
+    input: InputShape,
+    snapshot: Option<Snapshot>,
+}
+
+impl<O: Operator> Runtime<O> {
+    pub fn open(config: &str, key_fields: Vec<String>, seed: u64) -> Result<Self, ConfigError> {
+        let mut setup = Setup {
+            hasher: KeyHasher::new(seed),
+            key_fields,
+            keyed: false,
+            timed: false,
+            fields: Vec::new(),
+            lookups: Vec::new(),
+            states: Vec::new(),
+            timers: None,
+            state_settings: config.to_owned(),
+        };
+        let input = InputShape::of::<O::Input<'static>>();
+        setup.fields.extend(input.fields().iter().map(|&field| field.to_owned()));
+        let operator = O::open(config::read(config)?, &mut setup).map_err(|error| {
+            error.downcast().unwrap_or_else(|other| ConfigError { path: Vec::new(), message: format!("{other:#}") })
+        })?;
+        Ok(Self { operator, setup, input, snapshot: None })
+    }
+
+    pub fn process(&mut self, batch: &[u8]) -> Vec<u8> {
+        let (batch, setup) = (Batch::new(batch), &self.setup);
+        let mut out = Output::new(batch.rows());
+        let key = Key { identity: &[], form: &[] };
+        let times = Times::default();
+        let mut cx = Context { setup, batch: Some(batch), row: 0, key, hash: 0, times, out: &mut out };
+        for row in 0..batch.rows() {
+            cx.row = row;
+            if setup.timed {
+                cx.times = batch.times(row);
+            }
+            if setup.keyed {
+                let cell = batch.cell(0, row).bytes;
+                (cx.key.identity, cx.key.form) = cell.split_at(cell.len() - setup.key_fields.len());
+                cx.hash = setup.hasher.hash(cx.key.identity);
+            }
+            let before = cx.out.answer.size();
+            let input = O::Input::deserialize(self.input.row(&batch, setup.keyed.into(), row));
+            if let Err(error) = input.map_err(Into::into).and_then(|input| self.operator.process(input, &mut cx)) {
+                cx.out.answer.truncate(before);
+                cx.reject("rejected", format_args!("{error:#}"));
+            }
+        }
+        out.answer.finish(self.wake())
+    }
+
+    pub fn advance(&mut self, watermark: Millis) -> Result<Vec<u8>> {
+        let (setup, mut out, mut identity) = (&self.setup, Output::new(0), Vec::new());
+        if let Some(timers) = &setup.timers {
+            let mut fired = 0;
+            while let Some(timer) = timers.take_due(watermark, &mut identity) {
+                let key = Key { identity: &identity, form: &timer.form };
+                let times = Times { event: timer.time, stream: timer.time, watermark: timer.time };
+                let hash = setup.hasher.hash(&identity);
+                let mut cx = Context { setup, batch: None, row: 0, key, hash, times, out: &mut out };
+                self.operator.on_timer(timer.time, &mut cx)?;
+                fired += 1;
+                if fired == TIMERS_AT_ONCE || out.answer.size() >= ANSWER_BYTES {
+                    return Ok(out.answer.finish(self.wake()));
+                }
+            }
+        }
+        // Only now: a timer must still see the entries that expire after its time.
+        setup.states.iter().for_each(|(_, state)| state.borrow_mut().expire(watermark));
+        Ok(out.answer.finish(self.wake()))
+    }
+
+    fn wake(&self) -> Millis {
+        self.setup.states.iter().map(|(_, state)| state.borrow().wake()).min().unwrap_or(END_OF_TIME)
+    }
+
+    /// The next chunk, or None when the snapshot is complete.
+    pub fn snapshot(&mut self, scope: Scope) -> Result<Option<Vec<u8>>> {
+        let chunk = self.snapshot.get_or_insert_default().next_chunk(&self.setup.states, scope)?;
+        if chunk.is_none() {
+            self.snapshot = None;
+        }
+        Ok(chunk)
+    }
+
+    pub fn restore(&mut self, chunk: &[u8], state_version: u32, watermark: Millis) -> Result<()> {
+        let current = O::STATE_VERSION;
+        crate::ensure!(state_version == current, "it reads state version {current}, not {state_version}");
+        restore_chunk(&self.setup.states, chunk, watermark)
+    }
+}

@@ -1,0 +1,303 @@
+//! A hash table that knows what changed since its last snapshot.
+//!
+//! Entries live in pages and never move, so a page can be a slice of a snapshot. The index over them is in
+//! segments that grow one at a time, so no insert pays for the whole table.
+
+use anyhow::Context as _;
+use hashbrown::{HashTable, hash_table};
+use serde::{Serialize, de::DeserializeOwned};
+use weir_wit::{
+    END_OF_TIME,
+    key::{read_varint, write_varint},
+};
+
+use super::{CHUNK_BYTES, KeyHasher, Scope};
+use crate::{Millis, Result};
+
+const PAGE: usize = 256;
+const SEGMENTS: usize = 16;
+const INLINE_KEY: usize = 30;
+
+/// An entry's page times `PAGE`, plus its place there.
+pub(super) type Slot = u32;
+
+pub(super) struct Table<T> {
+    hasher: KeyHasher,
+    /// The low half of each key's hash, and its slot.
+    index: [HashTable<(u32, Slot)>; SEGMENTS],
+    pages: Vec<Page<T>>,
+    free: Vec<Slot>,
+    /// The stored keys that were removed since the last snapshot, as a chunk spells them.
+    removed: Vec<u8>,
+    /// No entry expires before the first of these, or after the second.
+    expiries: (Millis, Millis),
+    /// The bytes and the entries written or read so far.
+    sample: (u64, u64),
+}
+
+pub(super) struct Entry<T> {
+    key: StoredKey,
+    pub expiry: Millis,
+    pub value: T,
+}
+
+enum StoredKey {
+    Inline { len: u8, bytes: [u8; INLINE_KEY] },
+    Boxed(Box<[u8]>),
+}
+
+struct Page<T> {
+    entries: Vec<Option<Entry<T>>>,
+    /// Written since the last snapshot.
+    changed: Bits,
+    /// In some snapshot.
+    stored: Bits,
+    /// No entry expires before this.
+    first_expiry: Millis,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Bits([u32; PAGE / 32]);
+
+impl Bits {
+    #[inline]
+    fn get(&self, bit: usize) -> bool {
+        self.0[bit / 32] & 1 << (bit % 32) != 0
+    }
+
+    #[inline]
+    fn set(&mut self, bit: usize, on: bool) {
+        self.0[bit / 32] = self.0[bit / 32] & !(1 << (bit % 32)) | u32::from(on) << (bit % 32);
+    }
+}
+
+impl<T> Entry<T> {
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        match &self.key {
+            StoredKey::Inline { len, bytes } => &bytes[..usize::from(*len)],
+            StoredKey::Boxed(bytes) => bytes,
+        }
+    }
+}
+
+impl StoredKey {
+    #[inline]
+    fn new(key: &[u8]) -> Self {
+        if key.len() > INLINE_KEY {
+            return Self::Boxed(key.into());
+        }
+        let mut bytes = [0; INLINE_KEY];
+        bytes[..key.len()].copy_from_slice(key);
+        Self::Inline { len: key.len() as u8, bytes }
+    }
+}
+
+#[inline]
+fn segment(hash: u64) -> usize {
+    (hash >> 32) as usize % SEGMENTS
+}
+
+/// hashbrown uses both ends of a word, which has 32 or 64 bits.
+#[inline]
+fn spread(half: u32) -> u64 {
+    u64::from(half) << 32 | u64::from(half)
+}
+
+#[inline]
+fn locate(slot: Slot) -> (usize, usize) {
+    (slot as usize / PAGE, slot as usize % PAGE)
+}
+
+#[inline]
+fn entry_at<T>(pages: &[Page<T>], slot: Slot) -> Option<&Entry<T>> {
+    let (page, place) = locate(slot);
+    pages.get(page)?.entries.get(place)?.as_ref()
+}
+
+#[inline]
+fn holds<T>(pages: &[Page<T>], &(half, slot): &(u32, Slot), hash: u64, key: &[u8]) -> bool {
+    half == hash as u32 && entry_at(pages, slot).is_some_and(|entry| entry.key() == key)
+}
+
+impl<T> Table<T> {
+    pub fn new(hasher: KeyHasher) -> Self {
+        let (index, expiries) = (Default::default(), (END_OF_TIME, Millis::MIN));
+        Self { hasher, index, pages: Vec::new(), free: Vec::new(), removed: Vec::new(), expiries, sample: (0, 0) }
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u64, key: &[u8]) -> Option<Slot> {
+        let found = self.index[segment(hash)].find(spread(hash as u32), |item| holds(&self.pages, item, hash, key));
+        found.map(|&(_, slot)| slot)
+    }
+
+    /// The key's slot, and whether it was just added. Follow a new one with `write_to`.
+    #[inline]
+    pub fn find_or_add(&mut self, hash: u64, key: &[u8], value: impl FnOnce() -> T) -> (Slot, bool) {
+        let is_key = |item: &_| holds(&self.pages, item, hash, key);
+        let vacant = match self.index[segment(hash)].entry(spread(hash as u32), is_key, |&(half, _)| spread(half)) {
+            hash_table::Entry::Occupied(found) => return (found.get().1, false),
+            hash_table::Entry::Vacant(vacant) => vacant,
+        };
+        let entry = Some(Entry { key: StoredKey::new(key), expiry: Millis::MIN, value: value() });
+        let slot = if let Some(slot) = self.free.pop() {
+            let (page, place) = locate(slot);
+            self.pages[page].entries[place] = entry;
+            slot
+        } else {
+            if self.pages.last().is_none_or(|page| page.entries.len() == PAGE) {
+                let (entries, none) = (Vec::with_capacity(PAGE), Bits::default());
+                self.pages.push(Page { entries, changed: none, stored: none, first_expiry: END_OF_TIME });
+            }
+            let last = self.pages.len() - 1;
+            self.pages[last].entries.push(entry);
+            (last * PAGE + self.pages[last].entries.len() - 1) as Slot
+        };
+        vacant.insert((hash as u32, slot));
+        (slot, true)
+    }
+
+    #[inline]
+    pub fn get(&self, slot: Slot) -> Option<&Entry<T>> {
+        entry_at(&self.pages, slot)
+    }
+
+    /// Marks an entry as changed, and moves its expiry forward to `expiry`.
+    #[inline]
+    pub fn write_to(&mut self, slot: Slot, expiry: Millis) -> &mut Entry<T> {
+        let (page, place) = locate(slot);
+        let page = &mut self.pages[page];
+        let entry = page.entries[place].as_mut().expect("the slot is in use");
+        entry.expiry = entry.expiry.max(expiry);
+        page.changed.set(place, true);
+        page.first_expiry = page.first_expiry.min(entry.expiry);
+        self.expiries = (self.expiries.0.min(entry.expiry), self.expiries.1.max(entry.expiry));
+        entry
+    }
+
+    pub fn remove(&mut self, slot: Slot) -> Entry<T> {
+        let (page, place) = locate(slot);
+        let stored = self.pages[page].stored.get(place);
+        let entry = self.forget(slot);
+        if stored {
+            write_varint(&mut self.removed, entry.key().len() * 2 + 1);
+            self.removed.extend_from_slice(entry.key());
+        }
+        entry
+    }
+
+    /// Removes an entry without telling the next snapshot.
+    fn forget(&mut self, slot: Slot) -> Entry<T> {
+        let (page, place) = locate(slot);
+        let page = &mut self.pages[page];
+        let entry = page.entries[place].take().expect("the slot is in use");
+        page.stored.set(place, false);
+        let hash = self.hasher.hash(entry.key());
+        let indexed = self.index[segment(hash)].find_entry(spread(hash as u32), |item| item.1 == slot);
+        indexed.expect("every entry is indexed").remove();
+        self.free.push(slot);
+        entry
+    }
+
+    pub fn first_expiry(&self) -> Millis {
+        self.expiries.0
+    }
+
+    /// Frees the entries that expire at or before the watermark.
+    pub fn expire(&mut self, watermark: Millis) {
+        let watermark = watermark.min(END_OF_TIME - 1);
+        if self.expiries.1 <= watermark {
+            *self = Self { removed: std::mem::take(&mut self.removed), sample: self.sample, ..Self::new(self.hasher) };
+            return;
+        }
+        for page in 0..self.pages.len() {
+            if self.pages[page].first_expiry <= watermark {
+                let mut first_expiry = END_OF_TIME;
+                for slot in (page * PAGE..(page + 1) * PAGE).map(|slot| slot as Slot) {
+                    match self.get(slot).map(|entry| entry.expiry) {
+                        Some(expiry) if expiry <= watermark => drop(self.forget(slot)),
+                        Some(expiry) => first_expiry = first_expiry.min(expiry),
+                        None => {}
+                    }
+                }
+                self.pages[page].first_expiry = first_expiry;
+            }
+        }
+        self.expiries.0 = self.pages.iter().map(|page| page.first_expiry).min().unwrap_or(END_OF_TIME);
+    }
+
+    pub fn size(&self) -> u64 {
+        let entries: usize = self.index.iter().map(HashTable::len).sum();
+        entries as u64 * self.sample.0.div_ceil(self.sample.1.max(1))
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Table<T> {
+    pub fn write(&mut self, scope: Scope, cursor: &mut usize, chunk: &mut Vec<u8>) -> Result<bool> {
+        // Removals go first, since a removed key may have been added again.
+        let (removed, mut taken) = (&self.removed, 0);
+        while taken < removed.len() && taken < CHUNK_BYTES {
+            let mut rest = &removed[taken..];
+            let key_len = read_varint(&mut rest).expect("written by `remove`") / 2;
+            taken = removed.len() - rest.len() + key_len;
+        }
+        chunk.extend(self.removed.drain(..taken));
+
+        while chunk.len() < CHUNK_BYTES {
+            let Some(page) = self.pages.get_mut(*cursor) else { return Ok(true) };
+            let whole = (scope.first..scope.end).contains(&(*cursor as u32 % scope.of));
+            *cursor += 1;
+            if !whole && page.changed == Bits::default() {
+                continue;
+            }
+            let before = chunk.len();
+            for (place, entry) in page.entries.iter().enumerate() {
+                let Some(entry) = entry.as_ref().filter(|_| whole || page.changed.get(place)) else { continue };
+                write_varint(chunk, entry.key().len() * 2);
+                chunk.extend_from_slice(entry.key());
+                chunk.extend_from_slice(&entry.expiry.to_le_bytes());
+                rmp_serde::encode::write_named(chunk, &entry.value)?;
+                page.stored.set(place, true);
+                self.sample.1 += 1;
+            }
+            self.sample.0 += (chunk.len() - before) as u64;
+            page.changed = Bits::default();
+        }
+        Ok(false)
+    }
+
+    /// Applies a chunk's entries, and shows `restored` each one that it sets.
+    pub fn read(&mut self, mut bytes: &[u8], watermark: Millis, mut restored: impl FnMut(Slot, &T)) -> Result<()> {
+        const CUT: &str = "a chunk is cut short";
+        while !bytes.is_empty() {
+            let before = bytes.len();
+            let header = read_varint(&mut bytes).context(CUT)?;
+            let key = bytes.split_off(..header / 2).context(CUT)?;
+            let hash = self.hasher.hash(key);
+            let mut live = None;
+            if header % 2 == 0 {
+                let expiry = Millis::from_le_bytes(bytes.split_off(..8).context(CUT)?.try_into()?);
+                let value: T = rmp_serde::from_read(&mut bytes)?;
+                self.sample = (self.sample.0 + (before - bytes.len()) as u64, self.sample.1 + 1);
+                live = (expiry > watermark || expiry == END_OF_TIME).then_some((expiry, value));
+            }
+            let Some((expiry, value)) = live else {
+                self.find(hash, key).map(|slot| self.forget(slot));
+                continue;
+            };
+            let mut value = Some(value);
+            let (slot, _) = self.find_or_add(hash, key, || value.take().expect("called once"));
+            self.write_to(slot, expiry).expiry = Millis::MIN;
+            let entry = self.write_to(slot, expiry);
+            if let Some(value) = value {
+                entry.value = value;
+            }
+            restored(slot, &entry.value);
+            let (page, place) = locate(slot);
+            self.pages[page].changed.set(place, false);
+            self.pages[page].stored.set(place, true);
+        }
+        Ok(())
+    }
+}
