@@ -1,0 +1,99 @@
+//! Conditions, and their value for a record in SQL's logic, where None is "unknown".
+
+use std::cmp::Ordering;
+
+use weir_sdk::prelude::*;
+
+pub enum Condition {
+    Compare(Operand, Comparison, Operand),
+    IsNull(Operand),
+    Not(Box<Self>),
+    All(Vec<Self>),
+    Any(Vec<Self>),
+}
+
+/// Whether an ordering meets it.
+pub type Comparison = fn(Ordering) -> bool;
+
+#[derive(Clone)]
+pub enum Operand {
+    Field { field: Field, name: String },
+    Literal { kind: Kind, text: String, number: Option<Decimal> },
+}
+
+impl Condition {
+    pub fn evaluate(&self, cx: &Context) -> Result<Option<bool>> {
+        match self {
+            Self::Compare(left, comparison, right) => Ok(compare(left, right, cx)?.map(comparison)),
+            Self::IsNull(operand) => Ok(Some(operand.read(cx).0.is_null())),
+            Self::Not(condition) => Ok(condition.evaluate(cx)?.map(|value| !value)),
+            Self::All(conditions) => first_that_is(false, conditions, cx),
+            Self::Any(conditions) => first_that_is(true, conditions, cx),
+        }
+    }
+}
+
+/// `and` and `or`. One condition can decide, and then neither an unknown nor an error in another matters.
+fn first_that_is(deciding: bool, conditions: &[Condition], cx: &Context) -> Result<Option<bool>> {
+    let mut otherwise = Ok(Some(!deciding));
+    for condition in conditions {
+        match condition.evaluate(cx) {
+            Ok(Some(value)) if value == deciding => return Ok(Some(deciding)),
+            Ok(Some(_)) => {}
+            undecided if otherwise.is_ok() => otherwise = undecided,
+            _ => {}
+        }
+    }
+    otherwise
+}
+
+fn compare(left: &Operand, right: &Operand, cx: &Context) -> Result<Option<Ordering>> {
+    let ((left_kind, left_text), (right_kind, right_text)) = (left.read(cx), right.read(cx));
+    let either = |kind| left_kind == kind || right_kind == kind;
+    if left_kind.is_null() || right_kind.is_null() {
+        return Ok(None);
+    }
+    if either(Kind::Number) && !left.is_word() && !right.is_word() {
+        return Ok(Some(left.number(cx)?.cmp(&right.number(cx)?)));
+    }
+    if either(Kind::Bool) && !left.is_word() && !right.is_word() {
+        return Ok(Some(left.boolean(cx)?.cmp(&right.boolean(cx)?)));
+    }
+    Ok(Some(left_text.cmp(right_text)))
+}
+
+impl Operand {
+    #[inline]
+    fn read<'a>(&'a self, cx: &Context<'a>) -> (Kind, &'a [u8]) {
+        match self {
+            Self::Field { field, .. } => {
+                let value = cx.get(*field);
+                (value.kind(), value.bytes())
+            }
+            Self::Literal { kind, text, .. } => (*kind, text.as_bytes()),
+        }
+    }
+
+    /// A quoted literal that is no number: anything compares with it as text.
+    fn is_word(&self) -> bool {
+        matches!(self, Self::Literal { kind: Kind::Text, number: None, .. })
+    }
+
+    #[inline]
+    fn number(&self, cx: &Context) -> Result<Decimal> {
+        match self {
+            Self::Field { field, name } => cx.get(*field).decimal().map_err(|error| anyhow!("`{name}`: {error}")),
+            Self::Literal { number: Some(number), .. } => Ok(number.clone()),
+            Self::Literal { text, .. } => bail!("a number cannot be compared with {text}"),
+        }
+    }
+
+    fn boolean(&self, cx: &Context) -> Result<bool> {
+        match (self.read(cx).1, self) {
+            (text, _) if text.eq_ignore_ascii_case(b"true") => Ok(true),
+            (text, _) if text.eq_ignore_ascii_case(b"false") => Ok(false),
+            (_, Self::Field { field, name }) => bail!("`{name}`: {} is not true or false", cx.get(*field)),
+            (_, Self::Literal { text, .. }) => bail!("true or false cannot be compared with {text}"),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Where tumbling and hopping windows start and end. A window is known by its start.
+
+use std::{collections::BTreeMap, fmt};
+
+use jiff::{Timestamp, ToSpan, civil::date, tz::TimeZone};
+use weir_sdk::prelude::*;
+
+const DAY: Millis = 86_400_000;
+const MAX_OVERLAP: Millis = 10_000;
+const CACHED: usize = 4096;
+
+pub struct Calendar {
+    size: Millis,
+    every: Millis,
+    description: String,
+    /// None for UTC, where windows are plain arithmetic.
+    zone: Option<Zoned>,
+}
+
+/// In a zone a window starts whenever the local clock shows a multiple of `every`, or jumps over one, and ends
+/// at the start that is `size / every` later. So days last 23 or 25 hours, and a repeated hour is two hours.
+struct Zoned {
+    zone: TimeZone,
+    every: Millis,
+    overlap: Millis,
+    /// For each start: the next start, and the first window that overlaps it.
+    starts: BTreeMap<Millis, (Millis, Millis)>,
+    ends: BTreeMap<Millis, Millis>,
+}
+
+pub fn zone(name: Option<&str>) -> Result<Option<TimeZone>> {
+    match name.map(str::trim).filter(|name| !name.eq_ignore_ascii_case("UTC")) {
+        Some(name) => TimeZone::get(name)
+            .map(Some)
+            .map_err(|_| anyhow!("`{name}` is not a time zone: expected an IANA name, such as `America/New_York`")),
+        None => Ok(None),
+    }
+}
+
+impl Calendar {
+    pub fn new(size: Duration, every: Duration, zone: Option<TimeZone>) -> Result<Self> {
+        let zone_name = zone.as_ref().and_then(TimeZone::iana_name).unwrap_or("UTC");
+        let description = format!("windows of {size} every {every} in {zone_name}");
+        let (size, every) = (size.millis(), every.millis());
+        ensure!(every > 0, "a duration is zero");
+        ensure!(size >= every, "`size` is less than `every`, so some records would be in no window");
+        ensure!(size / every <= MAX_OVERLAP, "a record would be in more than {MAX_OVERLAP} windows");
+        if zone.is_some() {
+            ensure!(
+                DAY % every == 0 || every % DAY == 0,
+                "to align to midnight it must divide a day, or be whole days"
+            );
+            ensure!(size % every == 0, "with a `timezone`, `size` must be a multiple of `every`");
+        }
+        let (starts, ends) = Default::default();
+        let zone = zone.map(|zone| Zoned { zone, every, overlap: size / every, starts, ends });
+        Ok(Self { size, every, description, zone })
+    }
+
+    /// The first and the last of the windows that contain this time.
+    #[inline]
+    pub fn windows_of(&mut self, time: Millis) -> (Millis, Millis) {
+        let floor = |time: Millis| time - time.rem_euclid(self.every);
+        match &mut self.zone {
+            Some(zoned) => zoned.windows_of(time),
+            None if self.size == self.every => (floor(time), floor(time)),
+            None => (floor(time - self.size) + self.every, floor(time)),
+        }
+    }
+
+    #[inline]
+    pub fn end(&mut self, window: Millis) -> Millis {
+        self.zone.as_mut().map_or(window + self.size, |zoned| zoned.end(window))
+    }
+
+    #[inline]
+    pub fn next(&self, window: Millis) -> Millis {
+        self.zone.as_ref().map_or(window + self.every, |zoned| zoned.start_after(window))
+    }
+}
+
+impl fmt::Display for Calendar {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.description)
+    }
+}
+
+impl Zoned {
+    fn windows_of(&mut self, time: Millis) -> (Millis, Millis) {
+        match self.starts.range(..=time).next_back() {
+            Some((&last, &(next, first))) if time < next => (first, last),
+            _ => {
+                let last = self.start_at_or_before(time);
+                let first = (1..self.overlap).fold(last, |start, _| self.start_at_or_before(start - 1));
+                let next = self.start_after(last);
+                remember(&mut self.starts, last, (next, first));
+                (first, last)
+            }
+        }
+    }
+
+    fn end(&mut self, window: Millis) -> Millis {
+        self.ends.get(&window).copied().unwrap_or_else(|| {
+            let end = (0..self.overlap).fold(window, |start, _| self.start_after(start));
+            remember(&mut self.ends, window, end);
+            end
+        })
+    }
+
+    fn start_at_or_before(&self, time: Millis) -> Millis {
+        let earlier = (1..).map(|back| self.start_after(time - back * self.every)).find(|&start| start <= time);
+        let starts = std::iter::successors(earlier, |&start| Some(self.start_after(start)));
+        starts.take_while(|&start| start <= time).last().expect("the first is at or before the time")
+    }
+
+    fn start_after(&self, time: Millis) -> Millis {
+        const IN_RANGE: &str = "the host limits times to the years 1 to 9000";
+        let millis = |offset: jiff::tz::Offset| Millis::from(offset.seconds()) * 1000;
+        let instant = Timestamp::from_millisecond(time).expect(IN_RANGE);
+        let offset = millis(self.zone.to_offset(instant));
+        let local_after = |local: Millis| local - local.rem_euclid(self.every) + self.every;
+        let local = local_after(time + offset);
+        if self.every % DAY == 0 {
+            let midnight = |step: Millis| {
+                let day = date(1970, 1, 1) + ((local + step * self.every) / DAY).days();
+                self.zone.to_timestamp(day.into()).expect(IN_RANGE).as_millisecond()
+            };
+            return (0..).map(midnight).find(|&start| start > time).expect("midnights go on");
+        }
+        let transition = self.zone.following(instant).next();
+        match transition.map(|transition| (transition.timestamp().as_millisecond(), millis(transition.offset()))) {
+            Some((at, new_offset)) if at + offset <= local && local <= at + new_offset => at,
+            Some((at, new_offset)) if at + offset <= local => local_after(at + new_offset - 1) - new_offset,
+            _ => local - offset,
+        }
+    }
+}
+
+fn remember<T>(cache: &mut BTreeMap<Millis, T>, key: Millis, value: T) {
+    if cache.len() == CACHED {
+        cache.clear();
+    }
+    cache.insert(key, value);
+}
