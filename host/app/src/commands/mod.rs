@@ -1,0 +1,3 @@
+pub mod check;
+pub mod run;
+pub mod try_file;

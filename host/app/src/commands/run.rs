@@ -1,0 +1,83 @@
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use weir_engine::run::{Ending, Handle, Options, Until};
+
+use crate::{files::PipelineFile, settings::Settings, summary};
+
+/// How long a last checkpoint may take. Kubernetes kills after 30 s.
+const STOP_DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The pipeline file
+    pipeline: PathBuf,
+    /// Stop at the end offsets seen at the start. Windows stay open, and a rerun goes on
+    #[arg(long, conflicts_with = "drain")]
+    until_end: bool,
+    /// Stop at the end offsets and close every window. The pipeline is then finished
+    #[arg(long)]
+    drain: bool,
+    /// Take the plugins now in the folder or built in, not those that wrote the last checkpoint
+    #[arg(long)]
+    upgrade: bool,
+    /// Go on although Kafka has lost unread records. The error that reports the loss gives the token
+    #[arg(long, value_name = "TOKEN")]
+    accept_loss: Vec<String>,
+}
+
+pub fn run(settings: &Settings, args: Args) -> Result<()> {
+    let (started, file) = (Instant::now(), PipelineFile::read(&args.pipeline)?);
+    let (host, handle) = (settings.host()?, Arc::new(Handle::default()));
+    let until = match (args.until_end, args.drain) {
+        (_, true) => Until::Drained,
+        (true, _) => Until::End,
+        _ => Until::Stopped,
+    };
+    let options = Options { until, upgrade: args.upgrade, accept_loss: args.accept_loss };
+
+    let io = host.workers.io();
+    io.spawn(io.block_on(async { stop_on_signal(handle.clone()) })?);
+    let progress = (until != Until::Stopped).then(|| io.spawn(show_progress(handle.clone())));
+    let ending = weir_engine::run::run(&host, &file.pipeline, &options, &handle);
+    progress.inspect(|progress| progress.abort());
+    summary::end_progress();
+
+    let outcome = match ending {
+        Ok(Ending::Stopped) => "stopped",
+        Ok(Ending::ReachedEnd) => "reached the end",
+        Ok(Ending::Finished) => "finished",
+        Err(_) => "failed",
+    };
+    if ending.is_ok() || handle.tally().read > 0 {
+        summary::print(&file.pipeline, outcome, started.elapsed(), &handle.tally())?;
+    }
+    ending.map(drop).map_err(|error| file.explain(error))
+}
+
+/// Listens from now on. The first signal asks for a last checkpoint; the second, or the deadline, ends the process.
+fn stop_on_signal(handle: Arc<Handle>) -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("stopping after a last checkpoint");
+        handle.stop.cancel();
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = tokio::time::sleep(STOP_DEADLINE) => {} }
+        tracing::error!(
+            "stopping without waiting for the last checkpoint; the next start goes on from the last commit"
+        );
+        std::process::exit(1)
+    })
+}
+
+async fn show_progress(handle: Arc<Handle>) {
+    loop {
+        summary::show_progress(handle.done.load(Relaxed), handle.total.load(Relaxed));
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}

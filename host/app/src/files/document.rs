@@ -1,0 +1,148 @@
+//! A YAML file as a JSON tree, with the place of every part.
+
+use std::{collections::HashMap, fmt, fs::File, io::Read, path::Path};
+
+use anyhow::{Context, anyhow, ensure};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::Value;
+use serde_saphyr::{Location, Spanned, UserMessageFormatter};
+use weir_core::pipeline::Mistake;
+
+use super::{Result, Setting, secrets::Secrets};
+
+const MAX_BYTES: usize = 1 << 20;
+
+pub struct Document {
+    name: String,
+    /// As written, but with any password in a URL masked.
+    pub text: String,
+    /// With references to secrets resolved.
+    root: Value,
+    /// By path. A member's place is its key's.
+    places: HashMap<Vec<String>, Location>,
+    pub secrets: Secrets,
+}
+
+impl Document {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let (name, mut text) = (path.display().to_string(), String::new());
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text))
+            .context(name.clone())?;
+        ensure!(text.len() <= MAX_BYTES, "{name} is larger than the limit of 1 MiB");
+        let text = text.trim_start_matches('\u{feff}');
+        let (secrets, masked) = Secrets::new(path.parent().unwrap_or(Path::new("")), text);
+        let mut document = Self { name, text: masked, root: Value::Null, places: HashMap::new(), secrets };
+
+        let mut options = serde_saphyr::Options::default();
+        (options.strict_booleans, options.leading_zero_numbers_as_strings, options.with_snippet) = (true, true, false);
+        let tree: Spanned<Node> = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+            let message = error.render_with_formatter(&UserMessageFormatter);
+            document.report(error.location(), &format!("not valid YAML: {message}"))
+        })?;
+        document.root =
+            document.take_in(tree.value, tree.referenced, Vec::new()).map_err(|mistake| document.explain(&mistake))?;
+        Ok(document)
+    }
+
+    pub fn parse<T>(&self, read: impl FnOnce(Setting) -> Result<T>) -> anyhow::Result<T> {
+        read(Setting::root(&self.root)).map_err(|mistake| self.explain(&mistake))
+    }
+
+    /// The mistake at its line, or at the nearest enclosing part that the file has.
+    pub fn explain(&self, Mistake { path, message }: &Mistake) -> anyhow::Error {
+        let place = (0..=path.len()).rev().find_map(|len| self.places.get(&path[..len]));
+        let step = |key: &String| {
+            if key.bytes().all(|byte| byte.is_ascii_digit()) { format!("[{key}]") } else { format!(".{key}") }
+        };
+        match path.iter().map(step).collect::<String>().trim_start_matches('.') {
+            "" => self.report(place.copied(), message),
+            path => self.report(place.copied(), &format!("{path}: {message}")),
+        }
+    }
+
+    fn report(&self, place: Option<Location>, message: &str) -> anyhow::Error {
+        const SHOWN: usize = 200;
+        let (name, message) = (&self.name, self.secrets.hide(message));
+        let Some((line, column)) =
+            place.map(|place| (place.line() as usize, place.column() as usize)).filter(|place| place.0 > 0)
+        else {
+            return anyhow!("{name}: {message}");
+        };
+        match self.text.lines().nth(line - 1).filter(|text| text.len() <= SHOWN && !text.trim().is_empty()) {
+            Some(text) => {
+                let (text, margin) = (text.replace(char::is_control, " "), " ".repeat(line.to_string().len()));
+                anyhow!("{name}:{line}:{column}: {message}\n {line} | {text}\n {margin} | {:>column$}", "^")
+            }
+            None => anyhow!("{name}:{line}:{column}: {message}"),
+        }
+    }
+
+    fn take_in(&mut self, node: Node, place: Location, path: Vec<String>) -> Result<Value> {
+        self.places.insert(path.clone(), place);
+        let below = |key: &str| [&path[..], &[key.to_owned()]].concat();
+        match node {
+            Node::Scalar(Value::String(text)) => self.secrets.resolve(&text, &path).map(Value::String),
+            Node::Scalar(value) => Ok(value),
+            Node::List(items) => {
+                let item = |(index, item): (usize, Spanned<Node>)| {
+                    self.take_in(item.value, item.referenced, below(&index.to_string()))
+                };
+                items.into_iter().enumerate().map(item).collect()
+            }
+            Node::Map(members) => {
+                let member = |(key, value): (Spanned<String>, Node)| {
+                    Ok((key.value.clone(), self.take_in(value, key.referenced, below(&key.value))?))
+                };
+                members.into_iter().map(member).collect::<Result<serde_json::Map<_, _>>>().map(Value::Object)
+            }
+        }
+    }
+}
+
+enum Node {
+    Scalar(Value),
+    List(Vec<Spanned<Node>>),
+    Map(Vec<(Spanned<String>, Node)>),
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        deserializer.deserialize_any(NodeVisitor)
+    }
+}
+
+struct NodeVisitor;
+
+macro_rules! scalars {
+    ($($visit:ident($type:ty))*) => {$(
+        fn $visit<E: de::Error>(self, value: $type) -> std::result::Result<Node, E> {
+            Ok(Node::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for NodeVisitor {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("text, a number, a list or a map")
+    }
+
+    scalars!(visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_str(&str));
+
+    fn visit_unit<E: de::Error>(self) -> std::result::Result<Node, E> {
+        Ok(Node::Scalar(Value::Null))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Node, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<std::result::Result<_, _>>().map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> std::result::Result<Node, A::Error> {
+        std::iter::from_fn(|| members.next_entry().transpose()).collect::<std::result::Result<_, _>>().map(Node::Map)
+    }
+}

@@ -1,0 +1,301 @@
+//! The keys of a pipeline file.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use weir_core::{
+    field::Field,
+    pipeline::{
+        Cache, DeadLetters, Format, Limits, Mistake, Operator, Pipeline, Source, Start, Table, TimeRules, TimeUnit,
+        Tolerance, Topic,
+    },
+    spelling,
+};
+use weir_wit::{Cell, key::MAX_FIELDS};
+
+use super::{Document, Result, Setting};
+
+const MAX_OPERATORS: usize = 64;
+const MAX_SHARDS: u32 = 1024;
+/// Kafka's limit for a topic; and for our own names, one that leaves room in the topics named after them.
+const LONGEST_TOPIC: usize = 249;
+const LONGEST_NAME: usize = 200;
+
+pub fn read(root: Setting, document: &Document) -> Result<Pipeline> {
+    let file =
+        root.keys(&["name", "source", "tables", "operators", "sinks", "dead_letters", "checkpoint", "shards"])?;
+    let name = file.required("name", |name| identifier(&name, LONGEST_NAME))?;
+    let source = file.required("source", |setting| source(setting, &name))?;
+    let topics: Vec<&str> = source.topics.iter().map(|topic| &*topic.name).collect();
+    let operators =
+        file.or("operators", Vec::new(), |list| list.list(|setting| operator(setting, &topics, document)))?;
+    let default_dead_letters = DeadLetters { topic: format!("{name}.dlq"), tolerate: Tolerance::Share(0.5) };
+    let pipeline = Pipeline {
+        text: document.text.clone(),
+        tables: file.or("tables", Vec::new(), |tables| {
+            tables.entries()?.map(|(name, setting)| table(name, setting)).collect()
+        })?,
+        sinks: file.required("sinks", |sinks| sinks.one_or_more(sink))?,
+        dead_letters: file
+            .or("dead_letters", default_dead_letters.clone(), |setting| dead_letters(setting, default_dead_letters))?,
+        checkpoint_interval: file
+            .optional("checkpoint", |setting| {
+                setting.keys(&["interval"])?.optional("interval", |interval| interval.duration_above_zero())
+            })?
+            .flatten()
+            .unwrap_or(Duration::from_secs(5)),
+        shards: file.or("shards", 32, |shards| {
+            let expected = format!("a number from 1 to {MAX_SHARDS}");
+            Some(shards.parse(&expected)?)
+                .filter(|count| (1..=MAX_SHARDS).contains(count))
+                .ok_or_else(|| shards.expected(&expected))
+        })?,
+        name,
+        source,
+        operators,
+    };
+    check_whole(&pipeline)?;
+    Ok(pipeline)
+}
+
+/// What no single key shows.
+fn check_whole(pipeline: &Pipeline) -> Result<()> {
+    let Pipeline { operators, source, sinks, .. } = pipeline;
+    if operators.len() > MAX_OPERATORS {
+        return Err(Mistake::new(["operators"], format!("expected at most {MAX_OPERATORS}")));
+    }
+    if let Some(index) = first_repeat(operators.iter().map(|operator| &operator.id)) {
+        return Err(Mistake::new(
+            ["operators", &index.to_string(), "id"],
+            "an earlier operator has this id, and state belongs to the id",
+        ));
+    }
+    let (commits, at) =
+        (pipeline.commit_topic(), |path: &[&str]| path.iter().map(|&key| key.to_owned()).collect::<Vec<_>>());
+    let mut topics = vec![(&commits, Vec::new(), "holds the pipeline's commits")];
+    topics.extend(
+        source
+            .topics
+            .iter()
+            .enumerate()
+            .map(|(index, topic)| (&topic.name, at(&["source", "topics", &index.to_string()]), "is a source")),
+    );
+    topics.extend(
+        sinks.iter().enumerate().map(|(index, topic)| (topic, at(&["sinks", &index.to_string()]), "is a sink")),
+    );
+    topics.push((&pipeline.dead_letters.topic, at(&["dead_letters", "topic"]), "is for dead letters"));
+    let Some((topic, path, role)) = first_repeat(topics.iter().map(|(topic, ..)| topic)).map(|index| &topics[index])
+    else {
+        return Ok(());
+    };
+    let (.., earlier) = topics.iter().find(|(earlier, ..)| earlier == topic).expect("it is a repeat");
+    Err(Mistake::new(path, format!("the topic {topic} {role}, but already {earlier}")))
+}
+
+fn first_repeat<T: Eq + std::hash::Hash>(mut items: impl Iterator<Item = T>) -> Option<usize> {
+    let mut seen = std::collections::HashSet::new();
+    items.position(|item| !seen.insert(item))
+}
+
+/// A name that is safe in a topic, a Redis key and a path.
+fn identifier(setting: &Setting, longest: usize) -> Result<String> {
+    let name = setting.text()?;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if is_plain && (1..=longest).contains(&name.len()) && name != "." && name != ".." {
+        return Ok(name);
+    }
+    Err(setting.expected(&format!("a name of up to {longest} letters, digits, `.`, `_` and `-`")))
+}
+
+fn field(setting: Setting) -> Result<Field> {
+    setting.text()?.trim().parse().map_err(|why: String| setting.mistake(why))
+}
+
+/// One value for all topics, or a map from topic to value. A topic that a map leaves out gets None.
+fn per_topic<T: Clone>(
+    setting: Setting,
+    is_map: bool,
+    topics: &[&str],
+    read: impl Fn(Setting) -> Result<T>,
+) -> Result<Vec<Option<T>>> {
+    if !is_map {
+        return Ok(vec![Some(read(setting)?); topics.len()]);
+    }
+    let mut values = vec![None; topics.len()];
+    for (name, value) in setting.entries()? {
+        let unknown = || value.mistake(spelling::unknown("topic", name, topics.iter().copied()));
+        let index = topics.iter().position(|&topic| topic == name).ok_or_else(unknown)?;
+        values[index] = Some(read(value)?);
+    }
+    Ok(values)
+}
+
+fn source(setting: Setting, pipeline: &str) -> Result<Source> {
+    let keys = setting.keys(&["topics", "format", "start", "time", "mirror_group"])?;
+    let names = keys.required("topics", |topics| topics.one_or_more(|topic| identifier(&topic, LONGEST_TOPIC)))?;
+    let names: Vec<&str> = names.iter().map(|name| &**name).collect();
+    let formats = keys.optional("format", |setting| {
+        let is_map = setting.value.is_object();
+        per_topic(setting, is_map, &names, |format| {
+            format.choice("format", &[("json", Format::Json), ("raw", Format::Raw)])
+        })
+    })?;
+    let times = keys.optional("time", |setting| {
+        let is_map = setting.value.as_object().is_some_and(|map| map.values().any(Value::is_object));
+        per_topic(setting, is_map, &names, time)
+    })?;
+    let topic = |(index, name): (usize, &&str)| {
+        let format = formats.as_ref().and_then(|formats| formats[index]).unwrap_or(Format::Json);
+        let time = times.as_ref().and_then(|times| times[index].clone()).unwrap_or_default();
+        if format == Format::Raw && time.field.as_ref().is_some_and(Field::is_inside_value) {
+            return Err(Mistake::new(
+                ["source", "time"],
+                format!("the topic {name} is `raw`, so its values have no fields"),
+            ));
+        }
+        Ok(Topic { name: (*name).to_owned(), format, time })
+    };
+    let topics: Vec<Topic> = names.iter().enumerate().map(topic).collect::<Result<_>>()?;
+    Ok(Source {
+        start: keys.or("start", Start::Earliest, |setting| start(&setting, &topics[0].time))?,
+        mirror_group: keys
+            .or("mirror_group", format!("connect-{pipeline}"), |group| group_name(&group, &group.text()?))?,
+        names_time: times.is_some(),
+        topics,
+    })
+}
+
+fn group_name(setting: &Setting, name: &str) -> Result<String> {
+    let name = name.trim();
+    if name.is_empty() || name.contains(char::is_control) {
+        Err(setting.expected("a group's name"))
+    } else {
+        Ok(name.to_owned())
+    }
+}
+
+fn start(setting: &Setting, time: &TimeRules) -> Result<Start> {
+    const EXPECTED: &str = "earliest, latest, group:NAME, or a time such as 2027-01-02T10:00:00Z";
+    let text = setting.text().map_err(|_| setting.expected(EXPECTED))?;
+    match text.split_once(':') {
+        _ if spelling::same_word(&text, "earliest") => Ok(Start::Earliest),
+        _ if spelling::same_word(&text, "latest") => Ok(Start::Latest),
+        Some((prefix, group)) if spelling::same_word(prefix, "group") => group_name(setting, group).map(Start::Group),
+        _ if text.starts_with(|first: char| first.is_ascii_digit()) => {
+            let rules = TimeRules { timezone: time.timezone.clone(), ..TimeRules::default() };
+            weir_formats::time::parse(Cell::text(&text), &rules).map(Start::Time).map_err(|why| {
+                setting.mistake(format!(
+                    "the time {why}. Here it is simplest to write it in full, as in 2027-01-02T10:00:00Z"
+                ))
+            })
+        }
+        _ => Err(setting.mistake(format!(
+            "{}, or a time",
+            spelling::unknown("start", &text, ["earliest", "latest", "group:NAME"])
+        ))),
+    }
+}
+
+fn time(setting: Setting) -> Result<TimeRules> {
+    const UNITS: [(&str, TimeUnit); 4] =
+        [("s", TimeUnit::Seconds), ("ms", TimeUnit::Millis), ("us", TimeUnit::Micros), ("ns", TimeUnit::Nanos)];
+    let keys = setting.keys(&["field", "delay", "unit", "timezone", "max_ahead", "idle", "advance_when_quiet"])?;
+    let default = TimeRules::default();
+    Ok(TimeRules {
+        field: keys.optional("field", field)?,
+        unit: keys.optional("unit", |unit| unit.choice("unit", &UNITS))?,
+        timezone: keys.optional("timezone", |zone| {
+            jiff::tz::TimeZone::get(zone.text()?.trim())
+                .map_err(|_| zone.expected("an IANA time zone, such as UTC or Europe/Paris"))
+        })?,
+        delay: keys.or("delay", default.delay, |delay| delay.millis())?,
+        max_ahead: keys.or("max_ahead", default.max_ahead, |limit| limit.millis())?,
+        idle: keys.or("idle", default.idle, |idle| idle.duration_above_zero())?,
+        advance_when_quiet: keys.or("advance_when_quiet", false, |flag| flag.flag())?,
+    })
+}
+
+fn table(name: &str, setting: Setting) -> Result<Table> {
+    let keys = setting.keys(&["key", "redis", "allow_empty", "cache"])?;
+    let cache = |setting: Setting| {
+        let (keys, default) = (setting.keys(&["size", "ttl", "miss_ttl"])?, Cache::default());
+        let ttl = keys.or("ttl", default.ttl, |ttl| ttl.duration())?;
+        let miss_ttl = keys.or("miss_ttl", default.miss_ttl.min(ttl), |ttl| ttl.duration())?;
+        Ok(Cache { bytes: keys.or("size", default.bytes, |size| size.size())?, ttl, miss_ttl })
+    };
+    Ok(Table {
+        name: name.to_owned(),
+        key_parts: keys.required("key", |key| {
+            let pattern = key.text().ok().filter(|pattern| pattern.contains("{}"));
+            let pattern = pattern
+                .ok_or_else(|| key.expected("a pattern in quotes, with {} for the value, such as \"product:{}\""))?;
+            Ok(pattern.split("{}").map(str::to_owned).collect())
+        })?,
+        redis: keys.optional("redis", |url| {
+            weir_io::redis::Redis::new(&url.text()?).map_err(|why| url.mistake(why)).and(url.text())
+        })?,
+        allow_empty: keys.or("allow_empty", false, |flag| flag.flag())?,
+        cache: keys.or("cache", Cache::default(), cache)?,
+    })
+}
+
+fn operator(setting: Setting, topics: &[&str], document: &Document) -> Result<Operator> {
+    let config_path = [&setting.path[..], &["config".to_owned()]].concat();
+    let keys = setting.keys(&["id", "plugin", "key", "config", "limits"])?;
+    let limits = |setting: Setting| {
+        let (keys, default) = (setting.keys(&["memory", "time"])?, Limits::default());
+        let memory = keys.or("memory", default.memory, |memory| memory.size())?;
+        Ok(Limits { memory, time: keys.or("time", default.time, |time| time.duration_above_zero())? })
+    };
+    Ok(Operator {
+        id: keys.required("id", |id| identifier(&id, LONGEST_NAME))?,
+        plugin: keys.required("plugin", |plugin| identifier(&plugin, LONGEST_NAME))?,
+        key: keys.or("key", Vec::new(), |setting| key(setting, topics))?,
+        config: keys.or("config", json!({}), |config| config.entries().map(|_| config.value.clone()))?,
+        config_has_secrets: document.secrets.are_within(&config_path),
+        limits: keys.or("limits", Limits::default(), limits)?,
+    })
+}
+
+fn key(setting: Setting, topics: &[&str]) -> Result<Vec<Vec<Field>>> {
+    let fields = |key: Setting| match key.one_or_more(field)? {
+        fields if fields.len() > MAX_FIELDS => Err(key.mistake(format!("expected at most {MAX_FIELDS} fields"))),
+        _ if key.value.as_str().is_some_and(|text| text.contains(',')) => {
+            Err(key.expected("one field, or a list such as [a, b]"))
+        }
+        fields => Ok(fields),
+    };
+    let keys = per_topic(setting.clone(), setting.value.is_object(), topics, fields)?;
+    let given =
+        |(key, topic): (Option<_>, _)| key.ok_or_else(|| setting.mistake(format!("the topic {topic} has no key here")));
+    let keys: Vec<Vec<Field>> = keys.into_iter().zip(topics).map(given).collect::<Result<_>>()?;
+    if keys.iter().any(|key| key.len() != keys[0].len()) {
+        return Err(setting.mistake("every topic's key must have the same number of fields"));
+    }
+    Ok(keys)
+}
+
+fn sink(setting: Setting) -> Result<String> {
+    setting
+        .keys(&["kafka"])?
+        .required("kafka", |kafka| kafka.keys(&["topic"])?.required("topic", |topic| identifier(&topic, LONGEST_TOPIC)))
+}
+
+fn dead_letters(setting: Setting, default: DeadLetters) -> Result<DeadLetters> {
+    let keys = setting.keys(&["topic", "tolerate"])?;
+    let tolerance = |setting: Setting| {
+        let text = setting.text().unwrap_or_default();
+        match text.strip_suffix('%').and_then(|percent| percent.trim().parse::<f64>().ok()) {
+            Some(0.0) => Ok(Tolerance::None),
+            Some(100.0) => Ok(Tolerance::All),
+            Some(percent @ 0.0..100.0) => Ok(Tolerance::Share(percent / 100.0)),
+            _ if spelling::same_word(&text, "none") => Ok(Tolerance::None),
+            _ if spelling::same_word(&text, "all") => Ok(Tolerance::All),
+            _ => Err(setting.expected("none, all, or a share such as 50%")),
+        }
+    };
+    Ok(DeadLetters {
+        topic: keys.or("topic", default.topic, |topic| identifier(&topic, LONGEST_TOPIC))?,
+        tolerate: keys.or("tolerate", default.tolerate, tolerance)?,
+    })
+}

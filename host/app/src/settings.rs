@@ -1,0 +1,150 @@
+//! The host's settings: each is a flag, or else a `WEIR_*` variable, or else a key of the host file.
+
+use std::{collections::BTreeMap, num::NonZero, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use tracing::Level;
+use weir_engine::{Library, Workers, run::Host};
+use weir_io::{kafka, redis::Redis};
+
+use crate::files::{Document, Setting};
+
+const PROPERTY_PREFIX: &str = "WEIR_KAFKA_";
+const MAX_THREADS: usize = 1024;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Host settings")]
+pub struct HostFlags {
+    /// Kafka's bootstrap servers [default: localhost:9092]
+    #[arg(long, global = true, env = "WEIR_KAFKA", value_name = "HOST:PORT")]
+    kafka: Option<String>,
+    /// A librdkafka property, for TLS and SASL; repeatable [env: WEIR_KAFKA_SASL_PASSWORD and so on]
+    #[arg(long, short = 'X', global = true, value_name = "NAME=VALUE")]
+    kafka_property: Vec<String>,
+    /// The Redis for offsets, and for tables that name no other [default: redis://localhost:6379]
+    #[arg(long, global = true, env = "WEIR_REDIS", hide_env_values = true, value_name = "URL")]
+    redis: Option<String>,
+    /// The folder for checkpoints [default: weir-state]
+    #[arg(long, global = true, env = "WEIR_STATE", value_name = "FOLDER")]
+    state: Option<String>,
+    /// The plugin folder. NAME.wasm there wins over the built-in NAME [default: plugins]
+    #[arg(long, global = true, env = "WEIR_PLUGINS", value_name = "FOLDER")]
+    plugins: Option<PathBuf>,
+    /// Threads for decoding and plugins [default: the cores]
+    #[arg(long, global = true, env = "WEIR_THREADS", value_name = "N")]
+    threads: Option<NonZero<usize>>,
+    /// The memory that all plugins together may use [default: two thirds of the machine's or container's]
+    #[arg(long, global = true, env = "WEIR_PLUGIN_MEMORY", value_name = "SIZE")]
+    plugin_memory: Option<ByteSize>,
+    /// error, warn, info or debug [default: info]
+    #[arg(long, global = true, env = "WEIR_LOG_LEVEL", value_name = "LEVEL")]
+    log_level: Option<Level>,
+    /// A YAML file with any of these settings as keys
+    #[arg(long, global = true, env = "WEIR_HOST_FILE", value_name = "FILE")]
+    host_file: Option<PathBuf>,
+}
+
+pub struct Settings {
+    kafka: String,
+    kafka_properties: BTreeMap<String, String>,
+    redis: String,
+    state: String,
+    plugins: PathBuf,
+    threads: usize,
+    plugin_memory: u64,
+    pub log_level: Level,
+}
+
+impl Settings {
+    pub fn new(flags: HostFlags) -> Result<Self> {
+        let (file, mut kafka_properties) = match &flags.host_file {
+            Some(path) => Document::read(path)?.parse(read_host_file)?,
+            None => Default::default(),
+        };
+        for (name, value) in std::env::vars_os() {
+            if let Some(name) = name.to_str().and_then(|name| name.strip_prefix(PROPERTY_PREFIX)) {
+                kafka_properties.insert(name.to_lowercase().replace('_', "."), value.to_string_lossy().into_owned());
+            }
+        }
+        for property in &flags.kafka_property {
+            let (name, value) = property.split_once('=').context("--kafka-property takes NAME=VALUE")?;
+            kafka_properties.insert(name.to_owned(), value.to_owned());
+        }
+        let plugins = flags.plugins.or(file.plugins);
+        if let Some(folder) = &plugins {
+            folder.read_dir().with_context(|| format!("the plugin folder {}", folder.display()))?;
+        }
+        let threads =
+            flags.threads.or(file.threads).or(std::thread::available_parallelism().ok()).map_or(1, NonZero::get);
+        ensure!(threads <= MAX_THREADS, "--threads is at most {MAX_THREADS}");
+        Ok(Self {
+            kafka: flags.kafka.or(file.kafka).unwrap_or("localhost:9092".into()),
+            redis: flags.redis.or(file.redis).unwrap_or("redis://localhost:6379".into()),
+            state: flags.state.or(file.state).unwrap_or("weir-state".into()),
+            plugins: plugins.unwrap_or("plugins".into()),
+            plugin_memory: match flags.plugin_memory.or(file.plugin_memory) {
+                Some(size) => size.0,
+                None => memory()? / 3 * 2,
+            },
+            log_level: flags.log_level.or(file.log_level).unwrap_or(Level::INFO),
+            kafka_properties,
+            threads,
+        })
+    }
+
+    pub fn library(&self) -> Result<Library> {
+        Library::new(self.plugins.clone(), self.plugin_memory)
+    }
+
+    /// The workers, and behind them a runtime for I/O that lasts as long as the process.
+    pub fn workers(&self) -> Result<Workers> {
+        let mut io = tokio::runtime::Builder::new_multi_thread();
+        let io = io.worker_threads(self.threads.div_ceil(4)).thread_name("io").enable_all().build()?;
+        Ok(Workers::new(self.threads, Box::leak(Box::new(io)).handle().clone())?)
+    }
+
+    pub fn host(&self) -> Result<Host> {
+        Ok(Host {
+            kafka: kafka::Settings::new(&self.kafka, self.kafka_properties.clone())?,
+            redis: Arc::new(Redis::new(&self.redis).context("--redis")?),
+            state: self.state.clone(),
+            library: self.library()?,
+            workers: self.workers()?,
+        })
+    }
+}
+
+fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, BTreeMap<String, String>)> {
+    let file = file.keys(&[
+        "kafka",
+        "kafka_properties",
+        "redis",
+        "state",
+        "plugins",
+        "threads",
+        "plugin_memory",
+        "log_level",
+    ])?;
+    let properties = file.optional("kafka_properties", |properties| {
+        properties.entries()?.map(|(name, value)| Ok((name.to_owned(), value.text()?))).collect()
+    })?;
+    let flags = HostFlags {
+        kafka: file.optional("kafka", |servers| Ok(servers.one_or_more(|server| server.text())?.join(",")))?,
+        redis: file.optional("redis", |url| url.text())?,
+        state: file.optional("state", |folder| folder.text())?,
+        plugins: file.optional("plugins", |folder| folder.parse("a folder"))?,
+        threads: file.optional("threads", |count| count.parse("a number above zero"))?,
+        plugin_memory: file.optional("plugin_memory", |size| size.size().map(ByteSize))?,
+        log_level: file.optional("log_level", |level| level.parse("error, warn, info or debug"))?,
+        ..HostFlags::default()
+    };
+    Ok((flags, properties.unwrap_or_default()))
+}
+
+/// The bytes of memory that the machine has, or the container.
+fn memory() -> Result<u64> {
+    let mut system = sysinfo::System::new().context("the size of the memory is unknown: set --plugin-memory")?;
+    system.refresh_memory();
+    Ok(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory))
+}

@@ -1,0 +1,67 @@
+//! What a person sees on standard error: the log, the progress bar and the closing summary.
+
+use std::{
+    io::{self, Write},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use tracing::Level;
+use weir_core::{pipeline::Pipeline, tally::Tally};
+
+/// It draws only on a terminal, and only once it has been given a length.
+static BAR: LazyLock<ProgressBar> = LazyLock::new(|| {
+    let style =
+        ProgressStyle::with_template("{wide_bar} {percent:>3}%  {human_pos} of {human_len} offsets, {eta} left");
+    ProgressBar::no_length().with_style(style.expect("the template is valid"))
+});
+
+pub fn show_progress(done: u64, total: u64) {
+    if total > 0 {
+        BAR.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        });
+    }
+}
+
+pub fn end_progress() {
+    BAR.finish_and_clear();
+}
+
+pub fn start_logging(level: Level) {
+    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(|| AboveBar).init();
+}
+
+struct AboveBar;
+
+impl Write for AboveBar {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let write = || io::stderr().write_all(line).map(|()| line.len());
+        if BAR.length().is_some() { BAR.suspend(write) } else { write() }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Prints where every record went.
+pub fn print(pipeline: &Pipeline, outcome: &str, took: Duration, tally: &Tally) -> Result<()> {
+    let mut out = io::stderr().lock();
+    writeln!(out, "{} {outcome} after {:.1} s", pipeline.name, took.as_secs_f64())?;
+    let width = pipeline.operators.iter().map(|operator| operator.id.len()).max().unwrap_or(0);
+    for (operator, counts) in pipeline.operators.iter().zip(&tally.operators) {
+        let made = if counts.made > 0 { format!(", {} made", counts.made) } else { String::new() };
+        writeln!(out, "  {:width$}  {} in, {} removed{made}", operator.id, counts.received, counts.removed)?;
+    }
+    let reasons: Vec<_> = tally.dead_letters.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    let reasons = if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) };
+    let Tally { read, written, .. } = tally;
+    let (made, removed, dead) = (tally.made(), tally.removed(), tally.dead());
+    writeln!(out, "{read} read + {made} made = {written} written + {removed} removed + {dead} dead letters{reasons}")?;
+    ensure!(tally.adds_up(), "these counts do not add up, which is a fault in Weir; please report it");
+    Ok(())
+}

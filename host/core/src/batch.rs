@@ -1,0 +1,260 @@
+//! Records on their way through the host.
+//!
+//! All bytes live in one growing arena and are never moved: a field is a span of its record's value, and an
+//! operator's change is a note that is applied when the record is encoded.
+
+use std::sync::Arc;
+
+use weir_wit::{Cell, Kind, batch::Times};
+
+use crate::{Millis, checkpoint::Offset, tally::OperatorTally};
+
+/// The largest record that Weir reads: key, value and headers.
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+/// How far operators and lookups may grow a batch.
+pub const MAX_BATCH_BYTES: usize = 2 << 30;
+/// Kafka's timestamp for a record that has none.
+pub const NO_TIMESTAMP: Millis = -1;
+
+/// A cell in a batch's arena.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    start: u32,
+    tag: u32,
+}
+
+impl Span {
+    pub const MISSING: Self = Self { start: 0, tag: Kind::Missing as u32 };
+    pub const NULL: Self = Self { start: 0, tag: Kind::Null as u32 };
+
+    #[inline]
+    pub fn new(kind: Kind, start: usize, len: usize) -> Self {
+        Self { start: start as u32, tag: kind.tag(len) }
+    }
+
+    #[inline]
+    pub fn kind(self) -> Kind {
+        Kind::from_bits(self.tag)
+    }
+
+    #[inline]
+    pub fn range(self) -> std::ops::Range<usize> {
+        self.start as usize..self.start as usize + (self.tag >> 4) as usize
+    }
+
+    #[inline]
+    pub fn size(self) -> usize {
+        (self.tag >> 4) as usize
+    }
+}
+
+#[derive(Default)]
+pub struct Arena(pub Vec<u8>);
+
+impl Arena {
+    #[inline]
+    pub fn get(&self, span: Span) -> Cell<'_> {
+        Cell::new(span.kind(), &self.0[span.range()])
+    }
+
+    /// None for null, as Kafka has it.
+    #[inline]
+    pub fn bytes(&self, span: Span) -> Option<&[u8]> {
+        (!span.kind().is_null()).then(|| &self.0[span.range()])
+    }
+
+    #[inline]
+    pub fn push(&mut self, cell: Cell) -> Span {
+        self.0.extend_from_slice(cell.bytes);
+        Span::new(cell.kind, self.0.len() - cell.bytes.len(), cell.bytes.len())
+    }
+
+    #[inline]
+    pub fn push_bytes(&mut self, bytes: Option<&[u8]>) -> Span {
+        bytes.map_or(Span::NULL, |bytes| self.push(Cell::new(Kind::Bytes, bytes)))
+    }
+
+    #[inline]
+    pub fn push_headers<'a>(&mut self, headers: impl Iterator<Item = Header<'a>>) -> Span {
+        let start = self.0.len();
+        for part in headers.flat_map(|(name, value)| [Some(name), value]) {
+            weir_wit::key::write_varint(&mut self.0, part.map_or(0, |part| part.len() + 1));
+            self.0.extend_from_slice(part.unwrap_or_default());
+        }
+        Span::new(Kind::Bytes, start, self.0.len() - start)
+    }
+
+    /// The name and the value of each header, in order.
+    pub fn header_spans(&self, headers: Span) -> impl Iterator<Item = (Span, Span)> {
+        let (mut rest, end) = (&self.0[headers.range()], headers.range().end);
+        let mut part = move || match weir_wit::key::read_varint(&mut rest)? {
+            0 => Some(Span::NULL),
+            len => Some(Span::new(Kind::Bytes, end - rest.len(), rest.split_off(..len - 1)?.len())),
+        };
+        std::iter::from_fn(move || Some((part()?, part()?)))
+    }
+
+    pub fn headers(&self, headers: Span) -> impl Iterator<Item = Header<'_>> {
+        self.header_spans(headers).map(|(name, value)| (self.get(name).bytes, self.bytes(value)))
+    }
+}
+
+pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
+/// A source partition. Elsewhere it is known by its index in the run's list of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// Its index in the pipeline's topics.
+    pub topic: usize,
+    pub topic_name: Arc<str>,
+    pub number: i32,
+}
+
+impl std::fmt::Display for Partition {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{}", self.topic_name, self.number)
+    }
+}
+
+/// Where a record was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub partition: u32,
+    pub offset: Offset,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    /// For a record that an operator made: that of the record it was handling, if any.
+    pub origin: Option<Origin>,
+    /// The index of the operator that made it.
+    pub maker: Option<u16>,
+    pub shard: u32,
+    pub timestamp: Millis,
+    pub key: Span,
+    /// As read or made.
+    pub original: Span,
+    /// With the edits before `last_edit` applied.
+    pub value: Span,
+    pub headers: Span,
+    /// The latest edit not yet applied to `value`.
+    pub last_edit: Option<u32>,
+}
+
+/// Sets a field, or removes it if the value is missing.
+#[derive(Clone, Copy, Debug)]
+pub struct Edit {
+    /// An index into the batch's `paths`.
+    pub path: u32,
+    pub value: Span,
+    pub previous: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeadLetter {
+    pub record: u32,
+    pub reason: String,
+    pub message: String,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Source,
+    Operator(u16),
+    Sink,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub partitions: Arc<[Partition]>,
+    pub arena: Arena,
+    /// The source's records, then those that operators made.
+    pub records: Vec<Record>,
+    /// The records that are still on their way, in output order.
+    pub live: Vec<u32>,
+    /// For each record, if the pipeline uses time.
+    pub times: Vec<Times>,
+    /// For each record, one for each of the pipeline's `width` columns.
+    pub cells: Vec<Span>,
+    pub width: usize,
+    pub edits: Vec<Edit>,
+    pub paths: Vec<Vec<String>>,
+    pub dead_letters: Vec<DeadLetter>,
+    /// For each operator.
+    pub tallies: Vec<OperatorTally>,
+}
+
+impl Batch {
+    pub fn new(partitions: Arc<[Partition]>) -> Self {
+        Self { partitions, ..Self::default() }
+    }
+
+    /// Adds a record from the source, whose key, value and headers are in the arena.
+    #[inline]
+    pub fn push_read(&mut self, origin: Origin, timestamp: Millis, key: Span, value: Span, headers: Span) {
+        let (origin, shard) = (Some(origin), origin.partition);
+        let record =
+            Record { origin, maker: None, shard, timestamp, key, original: value, value, headers, last_edit: None };
+        self.records.push(record);
+    }
+
+    /// Adds a record that an operator made, with no fields read yet, and gives its index.
+    pub fn push_made(&mut self, record: Record, times: Option<Times>) -> u32 {
+        self.records.push(record);
+        self.times.extend(times);
+        self.cells.resize(self.records.len() * self.width, Span::MISSING);
+        self.records.len() as u32 - 1
+    }
+
+    #[inline]
+    pub fn row(&self, record: u32) -> &[Span] {
+        &self.cells[record as usize * self.width..][..self.width]
+    }
+
+    #[inline]
+    pub fn cell(&self, record: u32, column: usize) -> Cell<'_> {
+        self.arena.get(self.cells[record as usize * self.width + column])
+    }
+
+    #[inline]
+    pub fn set_cell(&mut self, record: u32, column: usize, span: Span) {
+        self.cells[record as usize * self.width + column] = span;
+    }
+
+    /// The index of the record's topic. One that a timer made counts as the first topic's.
+    #[inline]
+    pub fn topic_of(&self, record: u32) -> usize {
+        self.records[record as usize].origin.map_or(0, |origin| self.partitions[origin.partition as usize].topic)
+    }
+
+    /// Lists a dead letter. The caller takes it out of `live`.
+    #[cold]
+    pub fn reject(&mut self, record: u32, stage: Stage, reason: &str, message: impl ToString) {
+        const LONGEST_MESSAGE: usize = 1000;
+        let mut message = message.to_string();
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        self.dead_letters.push(DeadLetter { record, reason: reason.to_owned(), message, stage });
+    }
+
+    /// Keeps the live records that pass a step, and makes the others dead letters with its reason and message.
+    #[inline]
+    pub fn sift(&mut self, stage: Stage, mut step: impl FnMut(&mut Self, u32) -> Result<(), (&'static str, String)>) {
+        let mut live = std::mem::take(&mut self.live);
+        live.retain(|&record| {
+            step(self, record).map_err(|(reason, message)| self.reject(record, stage, reason, message)).is_ok()
+        });
+        self.live = live;
+    }
+
+    /// How many records came from the source.
+    pub fn read(&self) -> usize {
+        self.records.partition_point(|record| record.maker.is_none())
+    }
+
+    /// Such as `orders:3 at offset 17`.
+    pub fn place_of(&self, record: u32) -> Option<String> {
+        let origin = self.records[record as usize].origin?;
+        Some(format!("{} at offset {}", self.partitions[origin.partition as usize], origin.offset))
+    }
+}

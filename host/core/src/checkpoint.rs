@@ -1,0 +1,201 @@
+//! What a checkpoint stores. `docs/storage.md` describes these formats; each has a version.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+
+use crate::{Millis, chain::Chain, plugin::PluginPin};
+
+pub const MANIFEST_FORMAT: u32 = 1;
+pub const COMMIT_FORMAT: u32 = 1;
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// A place in a partition. As a position, it is always the next offset to read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Offset(pub i64);
+
+impl fmt::Display for Offset {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Each start and each recovery claims a new generation, so no id is used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct CheckpointId {
+    pub generation: u64,
+    pub sequence: u64,
+}
+
+/// Padded, so that the text sorts as the id does.
+impl fmt::Display for CheckpointId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:010}-{:012}", self.generation, self.sequence)
+    }
+}
+
+impl FromStr for CheckpointId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = text.split_once('-').and_then(|(first, second)| first.parse().ok().zip(second.parse().ok()));
+        let (generation, sequence) = parsed.ok_or_else(|| format!("`{text}` is not a checkpoint id"))?;
+        Ok(Self { generation, sequence })
+    }
+}
+
+impl From<CheckpointId> for String {
+    fn from(id: CheckpointId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for CheckpointId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// Everything needed to go on from a checkpoint. It counts only once a commit record names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub id: CheckpointId,
+    /// The checkpoint committed before; None for a pipeline's first.
+    pub parent: Option<CheckpointId>,
+    /// The pipeline file as written.
+    pub pipeline: String,
+    /// It was drained, and reads no more.
+    pub finished: bool,
+    /// Also of topics that the pipeline no longer names, so that naming them again repeats nothing.
+    pub partitions: Vec<PartitionState>,
+    pub watermark: Millis,
+    /// See [`FloodGuard`](crate::flood::FloodGuard).
+    pub probation: Option<u32>,
+    pub operators: Vec<OperatorState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionState {
+    pub topic: String,
+    /// Kafka's id, which tells a topic from an earlier one of the same name.
+    pub topic_id: String,
+    pub partition: i32,
+    pub offset: Offset,
+    pub watermark: Millis,
+}
+
+impl PartitionState {
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.topic, self.partition)
+    }
+
+    /// What `--accept-loss` takes when Kafka no longer has this position.
+    pub fn loss_token(&self) -> String {
+        format!("{}@{}", self.name(), self.offset)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OperatorState {
+    pub id: String,
+    pub plugin: PluginPin,
+    pub meaning: StateMeaning,
+    /// By shard number, or before the first key by `TOPIC:PARTITION`. Shards without state are left out.
+    pub shards: BTreeMap<String, Chain>,
+}
+
+/// What an operator's state can only be read under.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StateMeaning {
+    /// None for a shard for each partition.
+    pub shards: Option<u32>,
+    /// For each topic, the fields that choose a record's shard.
+    pub key: BTreeMap<String, Vec<String>>,
+    /// Of the plugin's `state-settings`.
+    pub settings_sha256: String,
+    /// The settings themselves, for messages. Left out if they might hold a secret.
+    pub settings: Option<String>,
+}
+
+impl StateMeaning {
+    /// Why state written under `self` cannot be read under `new`.
+    pub fn conflict_with(&self, new: &Self) -> Option<String> {
+        let changed_key = self.key.iter().find_map(|(topic, old)| {
+            let new = new.key.get(topic).or(new.key.values().find(|new| new.len() != old.len()))?;
+            (new != old).then(|| format!("its key was [{}] and is now [{}]", old.join(", "), new.join(", ")))
+        });
+        let shards = |shards: Option<u32>| shards.map_or("one for each partition".into(), |count| count.to_string());
+        match (&self.settings, &new.settings) {
+            _ if self.shards != new.shards => {
+                Some(format!("its shards were {} and are now {}", shards(self.shards), shards(new.shards)))
+            }
+            _ if changed_key.is_some() || self.settings_sha256 == new.settings_sha256 => changed_key,
+            (Some(old), Some(new)) => Some(format!("its settings were `{old}` and are now `{new}`")),
+            _ => Some("its config has changed".into()),
+        }
+    }
+}
+
+impl Manifest {
+    /// As in Redis: `TOPIC:PARTITION` to the next offset to read.
+    pub fn offsets(&self) -> BTreeMap<String, String> {
+        self.partitions.iter().map(|partition| (partition.name(), partition.offset.to_string())).collect()
+    }
+
+    /// The state files that it needs: a checkpoint, and the file's number in it.
+    pub fn state_files(&self) -> BTreeSet<(CheckpointId, u32)> {
+        let links = self.operators.iter().flat_map(|operator| operator.shards.values()).flat_map(|chain| &chain.links);
+        links.flat_map(|link| link.chunks.iter().map(|chunk| (link.checkpoint, chunk.file))).collect()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, BadFormat> {
+        decode(bytes, MANIFEST_FORMAT)
+    }
+}
+
+/// Written in the Kafka transaction of a checkpoint's output. Its commit is the checkpoint's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommitRecord {
+    pub format: u32,
+    /// Names the state store that holds the manifest.
+    pub deployment: String,
+    pub checkpoint: CheckpointId,
+    pub manifest_sha256: String,
+}
+
+impl CommitRecord {
+    pub fn decode(bytes: &[u8]) -> Result<Self, BadFormat> {
+        decode(bytes, COMMIT_FORMAT)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadFormat {
+    #[error("it has format {found}, from a newer Weir; this one reads up to {known}")]
+    Newer { found: u32, known: u32 },
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, BadFormat> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    match serde_json::from_slice::<Versioned>(bytes)?.format {
+        found if found > known => Err(BadFormat::Newer { found, known }),
+        _ => Ok(serde_json::from_slice(bytes)?),
+    }
+}

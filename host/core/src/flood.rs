@@ -1,0 +1,73 @@
+//! Tells bad records, which are dead letters, from a wrong configuration, which must stop the pipeline.
+
+use std::collections::VecDeque;
+
+use crate::{
+    batch::{Batch, DeadLetter},
+    pipeline::Tolerance,
+};
+
+const PROBATION: u32 = 1000;
+const WINDOW: u64 = 10_000;
+
+pub struct FloodGuard {
+    tolerance: Tolerance,
+    /// How many records this configuration has seen, while all were dead letters and none was late.
+    probation: Option<u32>,
+    partitions: Vec<Recent>,
+}
+
+#[derive(Clone, Default)]
+struct Recent {
+    seen: u64,
+    /// The value of `seen` at each dead letter in the window.
+    dead: VecDeque<u64>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Flood<'a> {
+    pub finding: String,
+    pub example: &'a DeadLetter,
+}
+
+impl FloodGuard {
+    /// `probation` is `Some(0)` for a new configuration, or else what the last checkpoint stored.
+    pub fn new(tolerance: Tolerance, probation: Option<u32>) -> Self {
+        Self { tolerance, probation, partitions: Vec::new() }
+    }
+
+    pub fn probation(&self) -> Option<u32> {
+        self.probation
+    }
+
+    /// Judges the next batch, whose dead letters are in the order of their records.
+    pub fn check<'a>(&mut self, batch: &'a Batch) -> Result<(), Flood<'a>> {
+        let share = match (self.tolerance, batch.dead_letters.first()) {
+            (Tolerance::Share(share), _) => share,
+            (Tolerance::None, Some(example)) => return Err(Flood { finding: "a record is bad".into(), example }),
+            (Tolerance::None | Tolerance::All, _) => return Ok(()),
+        };
+        self.partitions.resize(batch.partitions.len(), Recent::default());
+        let mut dead_letters = batch.dead_letters.iter().peekable();
+        for (index, origin) in batch.records[..batch.read()].iter().flat_map(|record| record.origin).enumerate() {
+            let recent = &mut self.partitions[origin.partition as usize];
+            recent.seen += 1;
+            let Some(example) = dead_letters.next_if(|dead| dead.record as usize == index) else {
+                self.probation = None;
+                continue;
+            };
+            self.probation = self.probation.filter(|_| example.reason != "late").map(|seen| seen + 1);
+            if self.probation >= Some(PROBATION) {
+                return Err(Flood { finding: format!("the first {PROBATION} records are all bad"), example });
+            }
+            recent.dead.push_back(recent.seen);
+            while recent.dead.pop_front_if(|at| *at + WINDOW <= recent.seen).is_some() {}
+            if recent.dead.len() as f64 > share * WINDOW as f64 {
+                let (partition, of) = (&batch.partitions[origin.partition as usize], recent.seen.min(WINDOW));
+                let finding = format!("{} of the last {of} records of {partition} are bad", recent.dead.len());
+                return Err(Flood { finding, example });
+            }
+        }
+        Ok(())
+    }
+}

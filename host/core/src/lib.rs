@@ -1,0 +1,17 @@
+//! Weir's data and decisions. Nothing here does I/O or reads a clock, so all of it can be tested exactly.
+
+pub mod batch;
+pub mod chain;
+pub mod checkpoint;
+pub mod field;
+pub mod flood;
+pub mod pace;
+pub mod pipeline;
+pub mod plugin;
+pub mod positions;
+pub mod recovery;
+pub mod spelling;
+pub mod tally;
+pub mod time;
+
+pub use weir_wit::{END_OF_TIME, Millis};

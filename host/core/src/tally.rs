@@ -1,0 +1,73 @@
+//! Where every record went.
+
+use std::collections::BTreeMap;
+
+use crate::batch::Batch;
+
+/// Plugins choose reasons, so only this many are counted apart.
+const MAX_REASONS: usize = 32;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub read: u64,
+    pub written: u64,
+    /// By reason.
+    pub dead_letters: BTreeMap<String, u64>,
+    pub operators: Vec<OperatorTally>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OperatorTally {
+    pub received: u64,
+    /// Dropped on purpose, or taken into a result.
+    pub removed: u64,
+    pub made: u64,
+}
+
+impl Tally {
+    /// Counts a batch that has passed every stage.
+    pub fn count(&mut self, batch: &Batch) {
+        self.read += batch.read() as u64;
+        self.written += batch.live.len() as u64;
+        batch.dead_letters.iter().for_each(|dead| self.add_dead(&dead.reason, 1));
+        self.add_operators(&batch.tallies);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.read += other.read;
+        self.written += other.written;
+        other.dead_letters.iter().for_each(|(reason, &count)| self.add_dead(reason, count));
+        self.add_operators(&other.operators);
+    }
+
+    pub fn made(&self) -> u64 {
+        self.operators.iter().map(|operator| operator.made).sum()
+    }
+
+    pub fn removed(&self) -> u64 {
+        self.operators.iter().map(|operator| operator.removed).sum()
+    }
+
+    pub fn dead(&self) -> u64 {
+        self.dead_letters.values().sum()
+    }
+
+    /// Whether each record that was read or made was written, removed or dead-lettered.
+    pub fn adds_up(&self) -> bool {
+        self.read + self.made() == self.written + self.removed() + self.dead()
+    }
+
+    fn add_dead(&mut self, reason: &str, count: u64) {
+        let has_room = self.dead_letters.len() < MAX_REASONS || self.dead_letters.contains_key(reason);
+        *self.dead_letters.entry(if has_room { reason } else { "other" }.to_owned()).or_default() += count;
+    }
+
+    fn add_operators(&mut self, others: &[OperatorTally]) {
+        self.operators.resize(self.operators.len().max(others.len()), OperatorTally::default());
+        for (operator, other) in self.operators.iter_mut().zip(others) {
+            operator.received += other.received;
+            operator.removed += other.removed;
+            operator.made += other.made;
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The end of a flow: records are encoded, checked, counted and queued for whoever writes them.
+
+use std::sync::{Arc, mpsc};
+
+use tokio::sync::Semaphore;
+use weir_core::{
+    batch::{Batch, MAX_BATCH_BYTES, NO_TIMESTAMP, Record, Stage},
+    checkpoint::OperatorState,
+    flood::{Flood, FloodGuard},
+    tally::Tally,
+    time::Watermarks,
+};
+use weir_formats::edit::Editor;
+use weir_io::{Fault, Result, kafka::Destination};
+
+use super::{Output, Setting, Snapshot};
+use crate::{Plan, halt::Halt};
+
+/// How much output may wait, such as for the commit before it, while work goes on.
+const BUFFER_BYTES: usize = 32 << 20;
+
+pub struct Exit<M> {
+    outputs: mpsc::Sender<Output<M>>,
+    room: Arc<Semaphore>,
+    flood: FloodGuard,
+    tally: Tally,
+}
+
+/// Applies each record's edits. One that a sink would refuse is a dead letter, so no transaction fails for it.
+pub fn encode(setting: &Setting, batch: &mut Batch) {
+    let (mut editor, now) = (Editor::default(), crate::now());
+    batch.sift(Stage::Sink, |batch, index| {
+        if batch.arena.0.len() > MAX_BATCH_BYTES {
+            return Err(("too-large", "its batch grew past 2 GiB".into()));
+        }
+        editor.apply(batch, index).map_err(|why| ("rejected", why))?;
+        let record = &batch.records[index as usize];
+        let headers = Destination::header_bytes(batch.arena.headers(record.headers));
+        let bytes = record.key.size() + record.value.size() + headers;
+        let timestamp = Some(record.timestamp).filter(|&timestamp| timestamp != NO_TIMESTAMP);
+        let refusal =
+            setting.sinks.iter().find_map(|sink| sink.refusal(bytes, !record.key.kind().is_null(), timestamp, now));
+        refusal.map_or(Ok(()), Err)
+    });
+    batch.dead_letters.sort_by_key(|dead| dead.record);
+}
+
+impl<M> Exit<M> {
+    pub fn new(outputs: mpsc::Sender<Output<M>>, flood: FloodGuard) -> Self {
+        Self { outputs, room: Arc::new(Semaphore::new(BUFFER_BYTES)), flood, tally: Tally::default() }
+    }
+
+    pub async fn deliver(&mut self, plan: &Plan, mut batch: Batch) -> Result<()> {
+        self.flood.check(&batch).map_err(|flood| explain(plan, &batch, flood))?;
+        self.tally.count(&batch);
+        if batch.live.is_empty() && batch.dead_letters.is_empty() {
+            return Ok(());
+        }
+        (batch.cells, batch.times, batch.edits) = Default::default();
+        let bytes = batch.arena.0.len() + batch.records.len() * size_of::<Record>() + 1024;
+        let room = self.room.clone().acquire_many_owned(bytes.min(BUFFER_BYTES) as u32).await.expect("never closed");
+        self.outputs.send(Output::Batch(Box::new(batch), room)).map_err(|_| Halt::echo())
+    }
+
+    pub fn barrier(&mut self, mark: M, watermarks: Watermarks, operators: Vec<OperatorState>) {
+        let snapshot = Snapshot { watermarks, probation: self.flood.probation(), operators };
+        _ = self.outputs.send(Output::Barrier(mark, snapshot, std::mem::take(&mut self.tally)));
+    }
+}
+
+fn explain(plan: &Plan, batch: &Batch, Flood { finding, example }: Flood) -> Fault {
+    let setting = match (example.stage, &*example.reason) {
+        (_, "late") => "`source.time.field` and `source.time.delay`".to_owned(),
+        (Stage::Source, "decode") => "`source.format`".to_owned(),
+        (Stage::Source, _) => "`source.time`".to_owned(),
+        (Stage::Operator(index), _) => {
+            format!("the `key` and `config` of `{}`", plan.operators[usize::from(index)].spec.id)
+        }
+        (Stage::Sink, _) => "the sink topic's settings".to_owned(),
+    };
+    let value = batch.arena.get(batch.records[example.record as usize].original).bytes;
+    let shown = String::from_utf8_lossy(&value[..value.len().min(200)]).replace(char::is_control, "\u{fffd}");
+    Fault::fatal(format_args!(
+        "{finding}, so nothing since the last checkpoint is committed.\n  For example, {} ({}): {}\n    {shown}\n  \
+         Check {setting}. If such records are expected, raise `dead_letters.tolerate`, up to `all`",
+        batch.place_of(example.record).unwrap_or_else(|| "a result".into()),
+        example.reason,
+        example.message.replace(char::is_control, " "),
+    ))
+}

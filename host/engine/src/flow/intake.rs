@@ -1,0 +1,38 @@
+//! Decodes source records, once for all operators.
+
+use weir_core::{
+    batch::{Batch, NO_TIMESTAMP, Span, Stage},
+    tally::OperatorTally,
+    time::{self, EVENT_TIMES},
+};
+use weir_wit::batch::Times;
+
+use crate::Plan;
+
+/// Fills a new batch's columns and event times. A record that has neither is a dead letter.
+pub fn decode(plan: &Plan, batch: &mut Batch) {
+    let (count, now) = (batch.records.len(), crate::now());
+    batch.width = plan.width;
+    batch.cells = vec![Span::MISSING; count * plan.width];
+    batch.times = vec![Times::default(); if plan.timed { count } else { 0 }];
+    batch.tallies = vec![OperatorTally::default(); plan.operators.len()];
+    batch.live = (0..count as u32).collect();
+    batch.sift(Stage::Source, |batch, record| {
+        let index = batch.topic_of(record);
+        let topic = &plan.pipeline.source.topics[index];
+        plan.source.decode(batch, record, topic.format).map_err(|why| ("decode", why))?;
+        if plan.timed {
+            let timestamp = batch.records[record as usize].timestamp;
+            let event = match plan.time_columns[index].zip(topic.time.field.as_ref()) {
+                Some((column, field)) => weir_formats::time::parse(batch.cell(record, column), &topic.time)
+                    .map_err(|why| format!("the time in `{field}` {why}")),
+                None if timestamp != NO_TIMESTAMP && EVENT_TIMES.contains(&timestamp) => Ok(timestamp),
+                None => Err("it has no usable Kafka timestamp, and `time.field` is not set".into()),
+            };
+            let event = event.map_err(|why| ("bad-time", why))?;
+            batch.times[record as usize] =
+                time::cap(event, timestamp, now, &topic.time).map_err(|why| ("future", why))?;
+        }
+        Ok(())
+    });
+}

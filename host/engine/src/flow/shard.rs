@@ -1,0 +1,127 @@
+//! One instance of one operator, and its stored state.
+
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use weir_core::{
+    END_OF_TIME, Millis,
+    chain::{Chain, Link, LiveChain},
+};
+use weir_io::{Fault, Result, store::StateWriter};
+use weir_wasm::{Instance, Piece};
+
+use super::Setting;
+use crate::plan::OperatorPlan;
+
+/// Work that takes many calls, a watermark or a snapshot, may take this many times the limit for one.
+const PATIENCE: u32 = 30;
+/// A snapshot may be this many times the instance's memory, and this much more.
+const SNAPSHOT_BYTES: (u64, u64) = (8, 16 << 20);
+const MAX_CHUNKS: usize = 1 << 16;
+const CHUNKS_READ_AHEAD: usize = 4;
+
+pub struct Shard {
+    name: String,
+    instance: Instance,
+    chain: LiveChain,
+    /// It was called since its last snapshot.
+    touched: bool,
+    wake: Millis,
+    /// The time spent on a watermark for which more is still pending.
+    advancing: Duration,
+}
+
+impl Shard {
+    pub async fn restore(
+        setting: &Setting,
+        index: usize,
+        name: String,
+        chain: Chain,
+        watermark: Millis,
+    ) -> Result<Self> {
+        let operator = &setting.plan.operators[index];
+        let mut instance = operator.open().map_err(|why| failure(operator, &name, "opening", why))?;
+        let places: Vec<_> = chain
+            .links
+            .iter()
+            .flat_map(|link| link.chunks.iter().map(|&chunk| (link.checkpoint, link.state_version, chunk)))
+            .collect();
+        let read =
+            |(checkpoint, version, chunk)| async move { (version, setting.store.chunk(checkpoint, chunk).await) };
+        let mut chunks = stream::iter(places).map(read).buffered(CHUNKS_READ_AHEAD);
+        while let Some((version, chunk)) = chunks.next().await {
+            instance
+                .restore(&chunk?, version, watermark)
+                .map_err(|why| failure(operator, &name, "restoring its state", why))?;
+        }
+        let (chain, wake) = (LiveChain::new(chain), Millis::MIN);
+        Ok(Self { name, instance, chain, touched: false, wake, advancing: Duration::ZERO })
+    }
+
+    /// `apply` takes the answer, and gives its wake-up time.
+    pub fn process(&mut self, batch: &[u8], apply: impl FnOnce(&[u8]) -> Result<Millis, String>) -> Result<(), String> {
+        self.touched = true;
+        self.wake = apply(&self.instance.process(batch).map_err(|error| error.to_string())?)?;
+        Ok(())
+    }
+
+    pub fn is_due(&self, watermark: Millis) -> bool {
+        self.wake <= watermark && self.wake != END_OF_TIME
+    }
+
+    pub fn advance(
+        &mut self,
+        operator: &OperatorPlan,
+        watermark: Millis,
+        apply: impl FnOnce(&[u8]) -> Result<Millis, String>,
+    ) -> Result<(), String> {
+        let (started, patience) = (Instant::now(), operator.spec.limits.time * PATIENCE);
+        self.touched = true;
+        self.wake = apply(&self.instance.advance(watermark).map_err(|error| error.to_string())?)?;
+        let spent = started.elapsed().min(operator.spec.limits.time);
+        self.advancing = if self.is_due(watermark) { self.advancing + spent } else { Duration::ZERO };
+        if self.advancing > patience {
+            return Err(format!("its timers went on firing for {patience:?} at one watermark"));
+        }
+        Ok(())
+    }
+
+    /// Writes what the next checkpoint needs, and gives the shard's name and its chain.
+    pub async fn snapshot(&mut self, operator: &OperatorPlan, state: &StateWriter) -> Result<(String, Chain)> {
+        if std::mem::take(&mut self.touched) {
+            const DOING: &str = "taking a snapshot";
+            let (scope, state_version) = (self.chain.next_scope(), operator.plugin.pin.state_version);
+            let mut link = Link { checkpoint: state.checkpoint(), state_version, chunks: Vec::new() };
+            let (mut bytes, mut spent, limit) = (0, Duration::ZERO, operator.spec.limits.time);
+            let summary = loop {
+                let started = Instant::now();
+                let chunk = match self.instance.snapshot(scope).map_err(|why| self.failure(operator, DOING, why))? {
+                    Piece::Chunk(chunk) => chunk,
+                    Piece::Done(summary) => break summary,
+                };
+                (bytes, spent) = (bytes + chunk.len() as u64, spent + started.elapsed().min(limit));
+                let most = self.instance.memory() * SNAPSHOT_BYTES.0 + SNAPSHOT_BYTES.1;
+                if bytes > most || link.chunks.len() == MAX_CHUNKS || spent > limit * PATIENCE {
+                    return Err(self.failure(operator, DOING, format_args!("it was not done after {bytes} bytes")));
+                }
+                if !chunk.is_empty() {
+                    link.chunks.push(state.append(chunk).await);
+                }
+            };
+            self.chain.append(link, summary);
+        }
+        Ok((self.name.clone(), self.chain.chain().clone()))
+    }
+
+    pub fn failure(&self, operator: &OperatorPlan, doing: &str, why: impl std::fmt::Display) -> Fault {
+        failure(operator, &self.name, doing, why)
+    }
+}
+
+fn failure(operator: &OperatorPlan, shard: &str, doing: &str, why: impl std::fmt::Display) -> Fault {
+    let (id, plugin) = (&operator.spec.id, &operator.plugin.pin);
+    let (name, version) = (&plugin.name, plugin.version.escape_debug());
+    Fault::fatal(format_args!(
+        "the plugin {name} {version} of the operator `{id}` failed in shard {shard}, {doing}: {why}"
+    ))
+}

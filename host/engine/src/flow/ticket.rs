@@ -1,0 +1,120 @@
+//! One batch's way through a flow.
+
+use std::{sync::Arc, time::Instant};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use weir_core::{
+    Millis,
+    batch::Batch,
+    time::{Activity, START_OF_TIME, Watermarks},
+};
+use weir_io::Result;
+
+use super::{
+    Setting,
+    answers::Answers,
+    exchange::{self, Routes},
+    exit::{self, Exit},
+    intake, lookups,
+    relay::Lease,
+    shard::Shard,
+};
+use crate::lock;
+
+pub struct Ticket<M> {
+    setting: Arc<Setting>,
+    watermarks: Option<Lease<Watermarks>>,
+    /// By operator, then by shard. None once passed on, or if never needed.
+    shards: Vec<Vec<Option<Lease<Box<Shard>>>>>,
+    exit: Option<Lease<Exit<M>>>,
+    /// The operators' watermark before and after this batch.
+    span: (Millis, Millis),
+    /// For the batch that a plugin is given.
+    packed: Vec<u8>,
+}
+
+impl<M: Send + 'static> Ticket<M> {
+    pub fn new(
+        setting: Arc<Setting>,
+        watermarks: Lease<Watermarks>,
+        shards: Vec<Vec<Option<Lease<Box<Shard>>>>>,
+        exit: Lease<Exit<M>>,
+    ) -> Self {
+        let span = (START_OF_TIME, START_OF_TIME);
+        Self { setting, watermarks: Some(watermarks), shards, exit: Some(exit), span, packed: Vec::new() }
+    }
+
+    pub async fn run(&mut self, mut batch: Batch, activity: Activity) -> Result<()> {
+        let plan = &self.setting.plan;
+        intake::decode(plan, &mut batch);
+
+        let watermarks = self.watermarks.as_mut().expect("run once").hold().await?;
+        if plan.timed {
+            self.span.0 = watermarks.operators;
+            watermarks.stamp(&mut batch, &plan.pipeline.source.topics, &activity);
+            self.span.1 = watermarks.operators;
+            lock(&self.setting.pace).observe(&batch, &watermarks.partitions);
+        }
+        self.watermarks.take().expect("run once").pass();
+        self.go_on(0, batch, true).await
+    }
+
+    /// Takes a batch through the operators from `first` on, and out.
+    ///
+    /// When a watermark closes more than an answer holds, the results go ahead in pieces, so that memory stays
+    /// bounded. Only the `last` piece brings the watermark, and ends this ticket's turns.
+    fn go_on(&mut self, first: usize, mut batch: Batch, last: bool) -> BoxFuture<'_, Result<()>> {
+        async move {
+            let setting = self.setting.clone();
+            for (index, operator) in setting.plan.operators.iter().enumerate().skip(first) {
+                batch.tallies[index].received += batch.live.len() as u64;
+                exchange::assign_shards(operator, &mut batch);
+                lookups::fill(&setting, index, &mut batch, Instant::now()).await?;
+                while self.visit_shards(index, &mut batch, last).await? {
+                    let mut next = Batch::new(batch.partitions.clone());
+                    intake::decode(&setting.plan, &mut next);
+                    self.go_on(index + 1, std::mem::replace(&mut batch, next), false).await?;
+                }
+            }
+            exit::encode(&setting, &mut batch);
+            self.exit.as_mut().expect("the last piece is last").hold().await?.deliver(&setting.plan, batch).await?;
+            if last {
+                self.exit.take().expect("just held").pass();
+            }
+            Ok(())
+        }
+        .boxed()
+    }
+
+    /// Gives each shard its rows, and with `last` the watermark. True if some shard has more to emit.
+    async fn visit_shards(&mut self, index: usize, batch: &mut Batch, last: bool) -> Result<bool> {
+        let (plan, leases) = (&self.setting.plan, &mut self.shards[index]);
+        let (operator, routes) = (&plan.operators[index], Routes::new(batch, leases.len()));
+        let (mut answers, mut pending) = (Answers::new(plan, index, batch, self.span), false);
+        for (number, turn) in leases.iter_mut().enumerate() {
+            let rows = routes.rows(number);
+            let Some(lease) = turn.as_mut().filter(|_| last || !rows.is_empty()) else { continue };
+            if !rows.is_empty() {
+                exchange::pack(operator, answers.batch, rows, &mut self.packed);
+            }
+            let shard = lease.hold().await?;
+            if !rows.is_empty() {
+                let processed = shard.process(&self.packed, |answer| answers.apply(number, rows, answer));
+                processed.map_err(|why| shard.failure(operator, &exchange::describe(answers.batch, rows), why))?;
+            }
+            if last && operator.needs.time && shard.is_due(self.span.1) {
+                let advanced = shard.advance(operator, self.span.1, |answer| answers.apply(number, &[], answer));
+                advanced.map_err(|why| shard.failure(operator, "advancing the watermark", why))?;
+                if shard.is_due(self.span.1) {
+                    pending = true;
+                    continue;
+                }
+            }
+            if last {
+                turn.take().expect("just held").pass();
+            }
+        }
+        answers.finish();
+        Ok(pending)
+    }
+}

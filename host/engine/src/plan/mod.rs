@@ -1,0 +1,223 @@
+//! A pipeline with its plugins loaded, and the columns that they need laid out.
+
+mod schema;
+
+use std::sync::Arc;
+
+use weir_core::{
+    checkpoint::{Manifest, StateMeaning, sha256},
+    field::Field,
+    pipeline::{Format, Mistake, Operator, Pipeline},
+    plugin::Needs,
+    spelling,
+};
+use weir_formats::Selection;
+use weir_wasm::{Instance, Plugin, PluginError};
+
+const MAX_COLUMNS: usize = 1024;
+
+pub struct Plan {
+    pub pipeline: Pipeline,
+    pub operators: Vec<OperatorPlan>,
+    /// Whether records get event times and watermarks.
+    pub timed: bool,
+    /// The columns of a batch.
+    pub(crate) width: usize,
+    /// What is read from each source record.
+    pub(crate) source: Selection,
+    /// For each topic, the column of its time field.
+    pub(crate) time_columns: Vec<Option<usize>>,
+}
+
+pub struct OperatorPlan {
+    pub spec: Operator,
+    pub plugin: Arc<Plugin>,
+    pub needs: Needs,
+    pub(crate) meaning: StateMeaning,
+    config: String,
+    /// For each topic, the columns of the key's fields; and the column for the key made of them.
+    pub(crate) key: Option<(Vec<Vec<usize>>, usize)>,
+    pub(crate) lookups: Vec<LookupPlan>,
+    /// The columns that the plugin is given, in its order.
+    pub(crate) input: Vec<usize>,
+    /// What later operators read, and so must follow this one's changes.
+    pub(crate) downstream: Selection,
+}
+
+pub(crate) struct LookupPlan {
+    /// An index into the pipeline's tables.
+    pub table: usize,
+    pub by: Vec<usize>,
+    pub column: usize,
+}
+
+/// For each column: the field that it holds, unless the host computes it, and the last operator to read it.
+#[derive(Default)]
+struct Columns(Vec<(Option<Field>, Option<usize>)>);
+
+impl Columns {
+    fn of(&mut self, field: Option<Field>, reader: Option<usize>) -> usize {
+        let known = self.0.iter().position(|(held, _)| field.is_some() && *held == field);
+        let column = known.unwrap_or_else(|| {
+            self.0.push((field, None));
+            self.0.len() - 1
+        });
+        self.0[column].1 = self.0[column].1.max(reader);
+        column
+    }
+
+    fn selection(&self, wanted: impl Fn(Option<usize>) -> bool) -> Selection {
+        let columns = self.0.iter().enumerate().filter(|(_, (_, reader))| wanted(*reader));
+        Selection::new(columns.filter_map(|(column, (field, _))| Some((field.as_ref()?, column))))
+    }
+}
+
+impl Plan {
+    /// Loads each operator's plugin, and checks its config.
+    pub fn new(pipeline: &Pipeline, load: impl Fn(&Operator) -> anyhow::Result<Arc<Plugin>>) -> Result<Self, Mistake> {
+        let (mut columns, mut operators) = (Columns::default(), Vec::<OperatorPlan>::new());
+        for (index, spec) in pipeline.operators.iter().enumerate() {
+            let plugin = load(spec).map_err(|error| Mistake::new(["plugin"], format!("{error:#}")));
+            let operator =
+                plugin.and_then(|plugin| OperatorPlan::new(pipeline, index, plugin, operators.last(), &mut columns));
+            operators.push(operator.map_err(|mistake| mistake.within(["operators", &index.to_string()]))?);
+        }
+
+        let timed = pipeline.source.names_time || operators.iter().any(|operator| operator.needs.time);
+        let time_fields = pipeline.source.topics.iter().map(|topic| topic.time.field.clone());
+        let time_columns = time_fields.map(|field| field.map(|field| columns.of(Some(field), None))).collect();
+        for (index, operator) in operators.iter_mut().enumerate() {
+            operator.downstream = columns.selection(|reader| reader > Some(index));
+        }
+        let (width, source) = (columns.0.len(), columns.selection(|_| true));
+        Ok(Self { pipeline: pipeline.clone(), operators, timed, width, source, time_columns })
+    }
+
+    /// Refuses to drop or to misread the state in a checkpoint. State belongs to an operator's id.
+    pub fn check_state(&self, checkpoint: &Manifest) -> Result<(), Mistake> {
+        const WAY_OUT: &str = "Put it back as it was, or run the changed pipeline under a new name";
+        for stored in checkpoint.operators.iter().filter(|stored| !stored.shards.is_empty()) {
+            let id = &stored.id;
+            let Some(index) = self.operators.iter().position(|operator| operator.spec.id == *id) else {
+                let message = format!("the operator `{id}` holds state, and is no longer in the file. {WAY_OUT}");
+                return Err(Mistake::new(["operators"], message));
+            };
+            let OperatorPlan { plugin, meaning, .. } = &self.operators[index];
+            let mut versions = stored.shards.values().flat_map(|chain| &chain.links).map(|link| link.state_version);
+            let is_read = |shard: &String| {
+                let topic = shard.rsplit_once(':').map(|(topic, _)| topic);
+                topic.is_none_or(|name| self.pipeline.source.topics.iter().any(|topic| topic.name == name))
+            };
+            let conflict = if stored.plugin.name != plugin.pin.name {
+                Some(format!("its plugin was `{}`", stored.plugin.name))
+            } else if let Some(version) = versions.find(|&version| !plugin.reads_state_version(version)) {
+                Some(format!(
+                    "the state has version {version}, which {} {} cannot read",
+                    plugin.pin.name, plugin.pin.version
+                ))
+            } else if let Some(shard) = stored.shards.keys().find(|shard| !is_read(shard)) {
+                Some(format!("some is for {shard}, which is no longer read"))
+            } else {
+                stored.meaning.conflict_with(meaning)
+            };
+            if let Some(conflict) = conflict {
+                let message = format!("the operator `{id}` holds state, but {conflict}. {WAY_OUT}");
+                return Err(Mistake::new(["operators", &index.to_string()], message));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl OperatorPlan {
+    fn new(
+        pipeline: &Pipeline,
+        index: usize,
+        plugin: Arc<Plugin>,
+        previous: Option<&Self>,
+        columns: &mut Columns,
+    ) -> Result<Self, Mistake> {
+        let spec = pipeline.operators[index].clone();
+        let in_config = |message: String| Mistake::new(["config"], message);
+        let config = schema::check(&plugin.config_schema, &spec.config)
+            .map_err(|mistake| mistake.within(["config"]))?
+            .to_string();
+        let opened = open(&plugin, &spec, &config)
+            .map_err(|error| Mistake::new(["plugin"], format!("it failed to open: {error}")))?;
+        let (_, needs) = opened.map_err(|mistake| mistake.within(["config"]))?;
+        if needs.key && spec.key.is_empty() {
+            let message =
+                format!("the key `key` is missing: `{}` keeps its state by key, such as `key: order_id`", spec.plugin);
+            return Err(Mistake::new([""; 0], message));
+        }
+        if needs.fields.len() + needs.lookups.iter().map(|(_, by)| by.len() + 1).sum::<usize>() > MAX_COLUMNS {
+            return Err(in_config(format!("the plugin asks for more than {MAX_COLUMNS} fields")));
+        }
+
+        let only_raw = index == 0 && pipeline.source.topics.iter().all(|topic| topic.format == Format::Raw);
+        let mut column_of =
+            |setting, field: Result<Field, String>| match field.map_err(|why| Mistake::new([setting], why))? {
+                field if only_raw && field.is_inside_value() => Err(Mistake::new(
+                    [setting],
+                    format!("a `raw` value has no field `{field}`: use $value, $key or $header.NAME"),
+                )),
+                field => Ok(columns.of(Some(field), Some(index))),
+            };
+        let key_of = |fields: &Vec<Field>| fields.iter().map(|field| column_of("key", Ok(field.clone()))).collect();
+        let key_columns: Vec<Vec<usize>> = spec.key.iter().map(key_of).collect::<Result<_, _>>()?;
+        let mut named = |fields: &[String]| {
+            fields.iter().map(|field| column_of("config", field.parse())).collect::<Result<Vec<_>, _>>()
+        };
+        let fields = named(&needs.fields)?;
+        let mut lookups = Vec::new();
+        for (name, by) in &needs.lookups {
+            let names = || pipeline.tables.iter().map(|table| &*table.name);
+            let table = names().position(|table| table == name).ok_or_else(|| {
+                let setting = spec.config.as_object().into_iter().flatten().find(|(_, value)| *value == name);
+                let unknown = spelling::unknown("table", name, names());
+                Mistake::new(setting.map(|(key, _)| key), format!("{unknown}. Tables are declared under `tables`"))
+                    .within(["config"])
+            })?;
+            let slots = pipeline.tables[table].key_parts.len() - 1;
+            if slots != by.len() {
+                return Err(in_config(format!(
+                    "the key of the table `{name}` has {slots} `{{}}`, but is looked up by {}",
+                    by.len()
+                )));
+            }
+            lookups.push(LookupPlan { table, by: named(by)?, column: 0 });
+        }
+        lookups.iter_mut().for_each(|lookup| lookup.column = columns.of(None, None));
+        let key = (!key_columns.is_empty()).then(|| (key_columns, columns.of(None, None)));
+        let key_column = key.iter().filter(|_| needs.key).map(|(_, column)| *column);
+        let input = key_column.chain(fields).chain(lookups.iter().map(|lookup| lookup.column)).collect();
+
+        // Without a key of its own, an operator keeps the shards of the one before.
+        let names = |fields: &Vec<Field>| fields.iter().map(Field::to_string).collect();
+        let own_key = pipeline.source.topics.iter().map(|topic| topic.name.clone()).zip(spec.key.iter().map(names));
+        let inherited = previous.filter(|_| key.is_none()).map(|previous| previous.meaning.key.clone());
+        let sharded_by = inherited.unwrap_or_else(|| own_key.collect());
+        let meaning = StateMeaning {
+            shards: (!sharded_by.is_empty()).then_some(pipeline.shards),
+            key: sharded_by,
+            settings_sha256: sha256(needs.state_settings.as_deref().unwrap_or_default()),
+            settings: needs.state_settings.clone().filter(|_| !spec.config_has_secrets),
+        };
+        Ok(Self { spec, plugin, needs, meaning, config, key, lookups, input, downstream: Selection::default() })
+    }
+
+    /// A new, empty shard.
+    pub(crate) fn open(&self) -> Result<Instance, String> {
+        match open(&self.plugin, &self.spec, &self.config).map_err(|error| error.to_string())? {
+            Ok((instance, needs)) if needs == self.needs => Ok(instance),
+            _ => Err("it answered `open` differently for the same config".into()),
+        }
+    }
+}
+
+fn open(plugin: &Plugin, spec: &Operator, config: &str) -> Result<Result<(Instance, Needs), Mistake>, PluginError> {
+    let key: Vec<String> = spec.key.first().into_iter().flatten().map(Field::to_string).collect();
+    let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
+    let mut instance = plugin.instantiate(&spec.id, spec.limits)?;
+    Ok(instance.open(config, &key, seed)?.map(|needs| (instance, needs)))
+}

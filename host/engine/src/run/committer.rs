@@ -1,0 +1,198 @@
+//! Writes a flow's output in Kafka transactions, and commits a checkpoint with each.
+//!
+//! Kafka and Redis cannot commit together, and librdkafka cannot resume a transaction after a restart. So the
+//! Kafka commit decides: state and manifest become durable first, the transaction names the manifest, and Redis
+//! follows.
+
+use std::{
+    iter,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::Duration,
+};
+
+use weir_core::{
+    batch::{Batch, NO_TIMESTAMP},
+    checkpoint::{COMMIT_FORMAT, CommitRecord, MANIFEST_FORMAT, Manifest, PartitionState, sha256},
+    tally::Tally,
+};
+use weir_io::{
+    Fault, Result,
+    kafka::{Cluster, Destinations, Outgoing, Writer},
+    store::StateWriter,
+};
+
+use super::{Run, dead_letters, followers::Followers, takeover::Claim};
+use crate::{
+    flow::{Output, Snapshot},
+    halt::Halt,
+    lock,
+};
+
+const WAIT: Duration = Duration::from_millis(200);
+
+/// What the source knows at a barrier.
+pub struct Mark {
+    pub state: Arc<StateWriter>,
+    pub positions: Vec<PartitionState>,
+    /// No barrier follows.
+    pub last: bool,
+    pub finished: bool,
+}
+
+pub struct Committer<'a> {
+    pub run: &'a Run<'a>,
+    pub claim: &'a Claim,
+    pub cluster: &'a Cluster,
+    /// Its topics are the sinks, then the dead letters', then the commits'.
+    pub writer: Writer,
+    pub destinations: Destinations,
+    /// The last committed checkpoint.
+    pub parent: Option<Arc<Manifest>>,
+    pub followers: Followers,
+    pub halt: &'a Halt,
+    /// The sequence number of this attempt's last commit.
+    pub committed: &'a AtomicU64,
+}
+
+impl Committer<'_> {
+    /// Returns after the last barrier, or with the attempt halted.
+    pub fn run(mut self, outputs: Receiver<Output<Mark>>) {
+        let mut records = 0;
+        if let Err(fault) = self.write_all(&outputs, &mut records) {
+            if self.writer.open_for() > self.timeout() / 2 {
+                self.run.budget.store((records.min(self.run.budget.load(Relaxed)) / 4).max(1), Relaxed);
+            }
+            self.halt.fail(fault);
+            self.writer.abandon();
+        }
+        self.run.host.workers.io().block_on(self.followers.finish());
+    }
+
+    /// `records` counts the input behind the open transaction's output.
+    fn write_all(&mut self, outputs: &Receiver<Output<Mark>>, records: &mut usize) -> Result<()> {
+        loop {
+            self.halt.check()?;
+            self.writer.check(Duration::ZERO)?;
+            match outputs.recv_timeout(WAIT) {
+                Ok(Output::Batch(batch, _room)) => {
+                    *records += batch.read();
+                    self.write(&batch)?;
+                }
+                Ok(Output::Barrier(mark, snapshot, tally)) => {
+                    let (last, was_quick) = (mark.last, self.writer.open_for() < self.timeout() / 4);
+                    self.commit(mark, snapshot, tally)?;
+                    if last {
+                        return Ok(());
+                    }
+                    if std::mem::take(records) > 0 && was_quick {
+                        self.run.budget.store(self.run.budget.load(Relaxed).saturating_mul(2), Relaxed);
+                    }
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                // The source has failed, and is about to say why.
+                Err(RecvTimeoutError::Disconnected) => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<()> {
+        let (arena, sinks) = (&batch.arena, self.destinations.sinks.len());
+        for record in batch.live.iter().map(|&index| &batch.records[index as usize]) {
+            let lane =
+                record.origin.map_or(record.shard, |origin| batch.partitions[origin.partition as usize].number as u32);
+            let timestamp = Some(record.timestamp).filter(|&timestamp| timestamp != NO_TIMESTAMP);
+            let (key, value) = (arena.bytes(record.key), arena.bytes(record.value));
+            for topic in 0..sinks {
+                self.writer.send(Outgoing {
+                    topic,
+                    lane,
+                    timestamp,
+                    key,
+                    value,
+                    headers: arena.headers(record.headers),
+                })?;
+            }
+        }
+        for dead in &batch.dead_letters {
+            dead_letters::write(&mut self.writer, sinks, &self.destinations.dead_letters, &self.run.plan, batch, dead)?;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, mark: Mark, snapshot: Snapshot, tally: Tally) -> Result<()> {
+        let (run, id) = (self.run, mark.state.checkpoint());
+        let manifest = self.manifest(&mark, snapshot);
+        let bytes = serde_json::to_vec(&manifest).expect("a manifest is JSON");
+        let (deployment, manifest_sha256) = (self.claim.deployment.clone(), sha256(&bytes));
+        run.host
+            .workers
+            .io()
+            .block_on(async { tokio::try_join!(mark.state.finish(), run.store.put_manifest(id, bytes)) })?;
+        self.check_topics(&mark.positions)?;
+
+        let record = CommitRecord { format: COMMIT_FORMAT, deployment, checkpoint: id, manifest_sha256 };
+        let value = serde_json::to_vec(&record).expect("a commit record is JSON");
+        let topic = self.destinations.sinks.len() + 1;
+        let outgoing = Outgoing {
+            topic,
+            lane: 0,
+            timestamp: None,
+            key: Some(b"task-0"),
+            value: Some(&value),
+            headers: iter::empty(),
+        };
+        self.writer.send_to(0, outgoing)?;
+        lock(&run.handle.committed).uncertain = Some((id, tally));
+        self.writer.commit()?;
+
+        run.handle.settle(id);
+        if self.committed.swap(id.sequence, Relaxed) == 0 {
+            match &self.parent {
+                Some(parent) => tracing::info!("{} is running, from checkpoint {}", run.pipeline.name, parent.id),
+                None => tracing::info!("{} is running, for the first time", run.pipeline.name),
+            }
+        }
+        self.followers.follow(self.parent.insert(Arc::new(manifest)).clone(), record.manifest_sha256);
+        Ok(())
+    }
+
+    fn manifest(&self, mark: &Mark, snapshot: Snapshot) -> Manifest {
+        let read = mark.positions.iter().zip(&snapshot.watermarks.partitions);
+        let read = read.map(|(state, &watermark)| PartitionState { watermark, ..state.clone() });
+        let is_retired =
+            |state: &&PartitionState| self.run.pipeline.source.topics.iter().all(|topic| topic.name != state.topic);
+        let retired = self.parent.iter().flat_map(|parent| &parent.partitions).filter(is_retired).cloned();
+        Manifest {
+            format: MANIFEST_FORMAT,
+            id: mark.state.checkpoint(),
+            parent: self.parent.as_ref().map(|parent| parent.id),
+            pipeline: self.run.pipeline.text.clone(),
+            finished: mark.finished,
+            partitions: read.chain(retired).collect(),
+            watermark: snapshot.watermarks.operators,
+            probation: snapshot.probation,
+            operators: snapshot.operators,
+        }
+    }
+
+    /// librdkafka reads on in a topic that was deleted and created again, if the old offset exists in the new one.
+    fn check_topics(&self, positions: &[PartitionState]) -> Result<()> {
+        let shapes = self
+            .cluster
+            .describe(&self.run.pipeline.source.topics.iter().map(|topic| &*topic.name).collect::<Vec<_>>())?;
+        match positions.iter().find(|state| shapes.get(&state.topic).is_none_or(|shape| shape.id != state.topic_id)) {
+            Some(state) => {
+                Err(Fault::passing(format_args!("the topic {} is not the one that was being read", state.topic)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn timeout(&self) -> Duration {
+        self.run.host.kafka.transaction_timeout(self.run.pipeline.checkpoint_interval)
+    }
+}

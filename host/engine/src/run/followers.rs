@@ -1,0 +1,109 @@
+//! What follows a commit: Redis, the mirror group, and clean-up.
+//!
+//! None of it decides anything, so none of it holds up the next checkpoint, and each skips to the latest.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    task::{JoinHandle, spawn_blocking},
+    time::timeout,
+};
+use weir_core::{checkpoint::Manifest, recovery::InRedis};
+use weir_io::{Fault, Result, kafka::Cluster};
+
+use super::{
+    Run,
+    takeover::{Claim, replaced},
+};
+use crate::halt::Halt;
+
+/// Redis is also how a host without input learns that it was replaced, or that Redis was flushed.
+const REDIS_REFRESH: Duration = Duration::from_secs(2);
+/// Kafka forgets a group's offsets after a week.
+const MIRROR_REFRESH: Duration = Duration::from_secs(3600);
+const RETRY: Duration = Duration::from_millis(500);
+/// How long the end of a run waits for the mirror and the clean-up.
+const LAST_CHANCE: Duration = Duration::from_secs(5);
+
+/// A committed manifest, and its hash.
+type Latest = Option<(Arc<Manifest>, String)>;
+
+pub struct Followers {
+    latest: watch::Sender<Latest>,
+    redis: JoinHandle<Result<()>>,
+    others: [JoinHandle<Result<()>>; 2],
+}
+
+impl Followers {
+    pub fn start(run: &Run, claim: &Claim, cluster: Arc<Cluster>, halt: &Halt) -> Self {
+        let (io, latest) = (run.host.workers.io(), watch::Sender::new(None));
+        let (ledger, token, store) = (run.ledger.clone(), claim.token.clone(), run.store.clone());
+        let follower =
+            |refresh, essential| Follower { latest: latest.subscribe(), halt: halt.clone(), refresh, essential };
+        let record =
+            follower(REDIS_REFRESH, true).run(move |manifest, hash| {
+                let (ledger, token) = (ledger.clone(), token.clone());
+                async move {
+                    ledger.record(&token, &InRedis::of(&manifest, &hash)).await?.then_some(()).ok_or_else(replaced)
+                }
+            });
+        let topics: Arc<[String]> = run.pipeline.source.topics.iter().map(|topic| topic.name.clone()).collect();
+        let mirror = follower(MIRROR_REFRESH, false).run(move |manifest, _| {
+            let positions: Vec<_> =
+                manifest.partitions.iter().filter(|state| topics.contains(&state.topic)).cloned().collect();
+            let cluster = cluster.clone();
+            async { spawn_blocking(move || cluster.mirror(&positions)).await.map_err(Fault::passing)? }
+        });
+        let clean = follower(MIRROR_REFRESH, false).run(move |manifest, _| {
+            let store = store.clone();
+            async move { store.clean_up(&manifest).await }
+        });
+        Self { redis: io.spawn(record), others: [io.spawn(mirror), io.spawn(clean)], latest }
+    }
+
+    pub fn follow(&self, manifest: Arc<Manifest>, sha256: String) {
+        self.latest.send_replace(Some((manifest, sha256)));
+    }
+
+    /// Waits until they have followed the last commit, or the attempt has halted.
+    pub async fn finish(self) {
+        drop(self.latest);
+        _ = self.redis.await;
+        _ = timeout(LAST_CHANCE, futures_util::future::join_all(self.others)).await;
+    }
+}
+
+struct Follower {
+    latest: watch::Receiver<Latest>,
+    halt: Halt,
+    /// How often to repeat the step when nothing is committed.
+    refresh: Duration,
+    /// The run does not end until the step has succeeded, and a fatal fault in it is the run's.
+    essential: bool,
+}
+
+impl Follower {
+    async fn run<F: Future<Output = Result<()>>>(self, step: impl Fn(Arc<Manifest>, String) -> F) -> Result<()> {
+        let Self { mut latest, halt, refresh, essential } = self;
+        let mut failing = false;
+        let follow = async {
+            loop {
+                let pause = if failing { RETRY } else { refresh };
+                match timeout(pause, latest.changed()).await {
+                    Ok(Err(_closed)) if failing && essential => tokio::time::sleep(RETRY).await,
+                    Ok(Err(_closed)) => return,
+                    _ => {}
+                }
+                let Some((manifest, hash)) = latest.borrow_and_update().clone() else { continue };
+                match step(manifest, hash).await {
+                    Err(fatal @ Fault::Fatal(_)) if essential => return halt.fail(fatal),
+                    Err(fault) if !std::mem::replace(&mut failing, true) => tracing::warn!("{fault}; will try again"),
+                    Err(_) => {}
+                    Ok(()) => failing = false,
+                }
+            }
+        };
+        halt.or(follow).await
+    }
+}

@@ -1,0 +1,210 @@
+//! Runs a pipeline on Kafka, exactly once.
+//!
+//! A run is a series of attempts. Each takes the pipeline over and recovers from its last commit (`takeover`),
+//! then reads (`source`) and commits (`committer`) until it ends or something fails. A passing fault drops all
+//! that is not committed, and the next attempt starts by the same path as a new host would.
+
+mod committer;
+mod dead_letters;
+mod followers;
+mod source;
+mod survey;
+mod takeover;
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, AtomicUsize},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use committer::Committer;
+use followers::Followers;
+use source::Source;
+use takeover::{Claim, Takeover};
+use tokio_util::sync::CancellationToken;
+use weir_core::{
+    checkpoint::{CheckpointId, Offset},
+    pipeline::Pipeline,
+    tally::Tally,
+};
+use weir_io::{
+    Fault, kafka,
+    redis::{Ledger, Redis, Table},
+    store::StateStore,
+};
+
+use crate::{
+    Error, Library, Plan, Workers,
+    flow::{Flow, Setting},
+    halt::Halt,
+    lock,
+};
+
+/// The first and the longest pause before another attempt.
+const BACK_OFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+
+/// What a host gives every pipeline that it runs.
+pub struct Host {
+    pub kafka: kafka::Settings,
+    pub redis: Arc<Redis>,
+    /// The state store's location.
+    pub state: String,
+    pub library: Library,
+    pub workers: Workers,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub until: Until,
+    /// Take the plugins now in the folder, not those that the last checkpoint pins.
+    pub upgrade: bool,
+    /// The tokens of [losses](weir_core::positions::Loss) to go on despite.
+    pub accept_loss: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Until {
+    #[default]
+    Stopped,
+    /// The end offsets seen at the start.
+    End,
+    /// The same, and then the end of time.
+    Drained,
+}
+
+/// A running pipeline, from outside.
+#[derive(Default)]
+pub struct Handle {
+    /// Asks for a last checkpoint.
+    pub stop: CancellationToken,
+    /// For a bounded run, in offsets.
+    pub done: AtomicU64,
+    pub total: AtomicU64,
+    committed: Mutex<Committed>,
+}
+
+#[derive(Default)]
+struct Committed {
+    tally: Tally,
+    /// A checkpoint whose commit was asked for, with no answer yet.
+    uncertain: Option<(CheckpointId, Tally)>,
+}
+
+impl Handle {
+    /// What this run has committed.
+    pub fn tally(&self) -> Tally {
+        lock(&self.committed).tally.clone()
+    }
+
+    /// Takes note of the last commit, which may be the uncertain one.
+    fn settle(&self, last: CheckpointId) {
+        let mut committed = lock(&self.committed);
+        if let Some((_, tally)) = committed.uncertain.take().filter(|(id, _)| *id == last) {
+            committed.tally.add(&tally);
+        }
+    }
+}
+
+/// Why an attempt took its last checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Stopped,
+    ReachedEnd,
+    Finished,
+}
+
+/// What lasts from one attempt to the next.
+struct Run<'a> {
+    host: &'a Host,
+    pipeline: &'a Pipeline,
+    options: &'a Options,
+    handle: &'a Handle,
+    store: StateStore,
+    ledger: Ledger,
+    tables: Vec<Arc<Table>>,
+    plan: Arc<Plan>,
+    /// None until the pipeline has been taken over.
+    claim: Option<Claim>,
+    /// For a bounded run, by `TOPIC:PARTITION`: where it began and where it ends.
+    bounds: Option<HashMap<String, (Offset, Offset)>>,
+    /// Loss tokens for partitions that were just set to their beginning, and when that was.
+    beginnings: Vec<(String, Instant)>,
+    /// The most records in one checkpoint. It falls when a transaction runs out of time.
+    budget: AtomicUsize,
+}
+
+/// Blocks until the pipeline ends, or fails in a way that waiting cannot mend.
+pub fn run(host: &Host, pipeline: &Pipeline, options: &Options, handle: &Handle) -> Result<Ending, Error> {
+    let mut run = Run::prepare(host, pipeline, options, handle)?;
+    let mut pause = BACK_OFF.0;
+    loop {
+        let started = Instant::now();
+        match run.attempt() {
+            Ok(Some(ending)) => return Ok(ending),
+            Ok(None) => {}
+            Err(Error::Fault(Fault::Passing(why))) if run.claim.is_some() && !handle.stop.is_cancelled() => {
+                tracing::warn!("{why}; going back to the last checkpoint");
+            }
+            Err(error) => return Err(error),
+        }
+        pause = if started.elapsed() > BACK_OFF.1 * 10 { BACK_OFF.0 } else { BACK_OFF.1.min(pause * 2) };
+        if host
+            .workers
+            .io()
+            .block_on(handle.stop.run_until_cancelled(async { tokio::time::sleep(pause).await }))
+            .is_none()
+        {
+            return Ok(Ending::Stopped);
+        }
+    }
+}
+
+impl Run<'_> {
+    /// None if the source topics changed, and another attempt must look at them.
+    fn attempt(&mut self) -> Result<Option<Ending>, Error> {
+        let Some(Takeover { cluster, writer, destinations, parent, positions, partitions, snapshot }) =
+            self.take_over()?
+        else {
+            return Ok(Some(Ending::Finished));
+        };
+        let (halt, claim) = (Halt::default(), self.claim.as_ref().expect("just taken over"));
+        let setting = Setting {
+            plan: self.plan.clone(),
+            tables: self.tables.clone(),
+            sinks: destinations.sinks.clone(),
+            store: self.store.clone(),
+            halt: halt.clone(),
+            pace: Mutex::default(),
+        };
+        let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot);
+        let followers = Followers::start(self, claim, cluster.clone(), &halt);
+        let committed = AtomicU64::new(0);
+        let committer = Committer {
+            run: self,
+            claim,
+            cluster: &cluster,
+            writer,
+            destinations,
+            parent,
+            followers,
+            halt: &halt,
+            committed: &committed,
+        };
+        let ending = thread::scope(|scope| {
+            let committer =
+                thread::Builder::new().name("committer".into()).spawn_scoped(scope, || committer.run(outputs));
+            let read = Source::open(self, claim, &cluster, flow, positions, &committed).and_then(Source::run);
+            let ending = read.map_err(|fault| halt.fail(fault)).ok();
+            committer.expect("a thread can be started").join().expect("the committer does not panic");
+            ending.flatten()
+        });
+        let outcome = halt.check();
+        halt.end();
+        outcome?;
+        Ok(ending)
+    }
+}

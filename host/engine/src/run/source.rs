@@ -1,0 +1,301 @@
+//! Reads Kafka into batches, and sends barriers between them.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use weir_core::{
+    batch::{Batch, MAX_RECORD_BYTES, Origin},
+    checkpoint::{CheckpointId, Offset, PartitionState},
+    time::Activity,
+};
+use weir_io::{
+    Fault, Result,
+    kafka::{Cluster, Event, Reader},
+    store::StateWriter,
+};
+
+use super::{
+    Ending, Run, Until,
+    committer::Mark,
+    survey::{Survey, Surveys},
+    takeover::Claim,
+};
+use crate::flow::{BATCH_BYTES, BATCH_RECORDS, Flow};
+
+/// A barrier enters after this much input, whatever the interval.
+const CHECKPOINT_BYTES: usize = 1 << 30;
+/// How long to wait for a first record, and then for more to share its batch.
+const WAIT: Duration = Duration::from_millis(100);
+const LINGER: Duration = Duration::from_millis(2);
+
+pub struct Source<'a> {
+    run: &'a Run<'a>,
+    flow: Flow<'a, Mark>,
+    reader: Reader,
+    surveys: Surveys,
+    partitions: Vec<Reading>,
+    /// What the flow was last told.
+    activity: Activity,
+    /// The last barrier, and the sequence number of the last commit.
+    barrier: (CheckpointId, Instant),
+    committed: &'a AtomicU64,
+    interval: Duration,
+    /// The records and bytes since the last barrier; None if nothing at all has changed.
+    unsaved: Option<(usize, usize)>,
+    /// The topics are no longer as this attempt found them.
+    outdated: bool,
+}
+
+struct Reading {
+    state: PartitionState,
+    /// Of a bounded run.
+    bounds: Option<(Offset, Offset)>,
+    /// The high watermark at the last survey, or where the last fetch found nothing more.
+    known_end: Option<Offset>,
+    last_record: Instant,
+    idle: bool,
+    paused: bool,
+}
+
+impl Reading {
+    fn is_done(&self) -> bool {
+        self.bounds.is_some_and(|(_, end)| self.state.offset >= end)
+    }
+
+    /// Moves the position forward, but not past the run's end.
+    #[inline]
+    fn move_to(&mut self, offset: Offset) {
+        self.state.offset = self.state.offset.max(self.bounds.map_or(offset, |(_, end)| offset.min(end)));
+    }
+}
+
+impl<'a> Source<'a> {
+    pub fn open(
+        run: &'a Run<'a>,
+        claim: &Claim,
+        cluster: &Arc<Cluster>,
+        flow: Flow<'a, Mark>,
+        positions: Vec<PartitionState>,
+        committed: &'a AtomicU64,
+    ) -> Result<Self> {
+        let mut reader = Reader::new(cluster)?;
+        reader.assign(positions.iter().map(|state| (&*state.topic, state.partition, state.offset)))?;
+        let reading = |state: PartitionState| {
+            // A partition that appeared during a bounded run is not part of it.
+            let bounds =
+                run.bounds.as_ref().map(|bounds| *bounds.get(&state.name()).unwrap_or(&(state.offset, state.offset)));
+            Reading { state, bounds, known_end: None, last_record: Instant::now(), idle: false, paused: false }
+        };
+        let interval = run.pipeline.checkpoint_interval;
+        Ok(Self {
+            surveys: Surveys::start(cluster.clone(), run.pipeline, flow.setting.halt.clone()),
+            partitions: positions.into_iter().map(reading).collect(),
+            activity: Activity::All,
+            barrier: (CheckpointId { generation: claim.generation, sequence: 0 }, Instant::now()),
+            interval: interval.min(run.host.kafka.transaction_timeout(interval) / 3),
+            unsaved: None,
+            outdated: false,
+            run,
+            flow,
+            reader,
+            committed,
+        })
+    }
+
+    /// Reads until there is a reason to end, and sends the last barrier. None if the topics have changed.
+    pub fn run(mut self) -> Result<Option<Ending>> {
+        // Whatever moved a position at the start is committed before any output.
+        self.send_barrier(None);
+        let ending = loop {
+            self.flow.setting.halt.check()?;
+            self.report_progress();
+            match self.run.options.until {
+                _ if self.run.handle.stop.is_cancelled() => break Some(Ending::Stopped),
+                _ if self.outdated => break None,
+                Until::End if self.partitions.iter().all(Reading::is_done) => break Some(Ending::ReachedEnd),
+                Until::Drained if self.partitions.iter().all(Reading::is_done) => {
+                    self.flow.submit(self.flow.batch(), Activity::Ended)?;
+                    break Some(Ending::Finished);
+                }
+                _ => self.step()?,
+            }
+        };
+        self.send_barrier(Some(ending));
+        // Closing the consumer may wait for a broker.
+        let reader = self.reader;
+        thread::spawn(move || drop(reader));
+        Ok(ending)
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let (records, bytes) = self.unsaved.unwrap_or_default();
+        let room = if bytes < CHECKPOINT_BYTES { self.run.budget.load(Relaxed).saturating_sub(records) } else { 0 };
+        let until_due = self.interval.saturating_sub(self.barrier.1.elapsed());
+        if self.unsaved.is_some()
+            && (room == 0 || until_due.is_zero())
+            && self.committed.load(Relaxed) == self.barrier.0.sequence
+        {
+            self.send_barrier(None);
+            return Ok(());
+        }
+        if room == 0 {
+            thread::sleep(LINGER);
+            return Ok(());
+        }
+
+        let batch = self
+            .read(room.min(BATCH_RECORDS), if self.unsaved.is_some() { until_due.clamp(LINGER, WAIT) } else { WAIT })?;
+        let activity = self.surveys.take().and_then(|survey| self.take_in(survey)).unwrap_or_else(|| self.activity());
+        if !batch.records.is_empty() || self.flow.setting.plan.timed && activity != self.activity {
+            let unsaved = self.unsaved.get_or_insert_default();
+            *unsaved = (unsaved.0 + batch.records.len(), unsaved.1 + batch.arena.0.len());
+            self.activity =
+                if matches!(activity, Activity::QuietUntil(_)) { self.activity() } else { activity.clone() };
+            self.flow.submit(batch, activity)?;
+        }
+        self.pause_and_resume()
+    }
+
+    fn read(&mut self, most: usize, wait: Duration) -> Result<Batch> {
+        let mut batch = self.flow.batch();
+        let (mut wanted, mut deadline) = (1, Instant::now() + wait);
+        while batch.records.len() < most && batch.arena.0.len() < BATCH_BYTES {
+            let (now, had) = (Instant::now(), batch.records.len());
+            let events = self.reader.poll(wanted, deadline.saturating_duration_since(now), |index, event| {
+                let partition = &mut self.partitions[index];
+                let before = partition.state.offset;
+                match event {
+                    Event::Record(record) => {
+                        let (offset, arena) = (record.offset(), &mut batch.arena);
+                        partition.move_to(Offset(offset.0 + 1));
+                        if (before..partition.state.offset).contains(&offset) {
+                            if record.size() > MAX_RECORD_BYTES {
+                                let place = partition.state.name();
+                                return Err(Fault::fatal(format_args!(
+                                    "the record of {place} at offset {offset} is larger than 64 MiB"
+                                )));
+                            }
+                            let (key, value) = (arena.push_bytes(record.key()), arena.push_bytes(record.value()));
+                            let headers = arena.push_headers(record.headers());
+                            batch.push_read(
+                                Origin { partition: index as u32, offset },
+                                record.timestamp(),
+                                key,
+                                value,
+                                headers,
+                            );
+                            (partition.last_record, partition.idle) = (now, false);
+                        }
+                    }
+                    Event::End(offset) => {
+                        partition.move_to(offset);
+                        partition.known_end = Some(offset);
+                    }
+                    Event::OutOfRange => self.outdated |= !partition.is_done(),
+                }
+                if partition.state.offset != before {
+                    self.unsaved.get_or_insert_default();
+                }
+                Ok(())
+            })?;
+            if events < wanted {
+                break;
+            }
+            if had == 0 {
+                deadline = deadline.min(Instant::now() + LINGER);
+            }
+            wanted = (most - batch.records.len()).min(Reader::AT_ONCE);
+        }
+        Ok(batch)
+    }
+
+    /// Finds the idle partitions. If all are, and the clock is to move time on, says so.
+    fn take_in(&mut self, survey: Survey) -> Option<Activity> {
+        let extents = survey.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |extent| (topic, extent)));
+        let is_same = |(partition, (topic, _)): (&Reading, (&weir_core::positions::TopicExtent, _))| {
+            partition.state.topic_id == topic.id
+        };
+        if extents.clone().count() != self.partitions.len() || !self.partitions.iter().zip(extents.clone()).all(is_same)
+        {
+            tracing::info!("the source topics' partitions have changed");
+            self.outdated = true;
+            return None;
+        }
+        let (topics, was_quiet) =
+            (&self.run.pipeline.source.topics, self.partitions.iter().all(|partition| partition.idle));
+        for ((partition, (_, extent)), place) in
+            self.partitions.iter_mut().zip(extents).zip(self.flow.partitions.iter())
+        {
+            let quiet = survey.at.saturating_duration_since(partition.last_record) >= topics[place.topic].time.idle;
+            partition.idle = quiet && partition.state.offset >= extent.end;
+            partition.known_end = Some(extent.end);
+        }
+        let is_quiet = self.flow.setting.plan.timed && self.partitions.iter().all(|partition| partition.idle);
+        let advances = topics.iter().all(|topic| topic.time.advance_when_quiet);
+        if is_quiet && !was_quiet && !advances {
+            tracing::info!(
+                "all partitions are idle: open windows wait for a later record, or for `time.advance_when_quiet`"
+            );
+        }
+        (is_quiet && advances).then_some(Activity::QuietUntil(survey.clock))
+    }
+
+    fn activity(&self) -> Activity {
+        let is_out =
+            |partition: &Reading| partition.idle || self.run.options.until == Until::Drained && partition.is_done();
+        if self.partitions.iter().any(is_out) {
+            Activity::Except(self.partitions.iter().map(is_out).collect())
+        } else {
+            Activity::All
+        }
+    }
+
+    fn pause_and_resume(&mut self) -> Result<()> {
+        let at_end = |partition: &Reading| {
+            partition.is_done() || partition.known_end.is_some_and(|end| partition.state.offset >= end)
+        };
+        let mut paused: Vec<bool> = self.partitions.iter().map(|partition| partition.paused).collect();
+        self.flow.pace(&self.partitions.iter().map(at_end).collect::<Vec<_>>(), &mut paused);
+        for (index, (partition, paused)) in self.partitions.iter_mut().zip(paused).enumerate() {
+            let paused = paused || partition.is_done();
+            match (std::mem::replace(&mut partition.paused, paused), paused) {
+                (false, true) => self.reader.pause(index)?,
+                (true, false) => self.reader.resume(index, partition.state.offset)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `last` is Some for an attempt's last barrier.
+    fn send_barrier(&mut self, last: Option<Option<Ending>>) {
+        self.barrier = (CheckpointId { sequence: self.barrier.0.sequence + 1, ..self.barrier.0 }, Instant::now());
+        self.unsaved = None;
+        let state = Arc::new(StateWriter::new(self.run.store.clone(), self.barrier.0));
+        let positions = self.partitions.iter().map(|partition| partition.state.clone()).collect();
+        let mark = Mark {
+            state: state.clone(),
+            positions,
+            last: last.is_some(),
+            finished: last == Some(Some(Ending::Finished)),
+        };
+        self.flow.barrier(mark, Some(state));
+    }
+
+    fn report_progress(&self) {
+        let bounded = self
+            .partitions
+            .iter()
+            .flat_map(|partition| partition.bounds.map(|bounds| (partition.state.offset, bounds)));
+        let (done, total) =
+            bounded.fold((0, 0), |(done, total), (at, (start, end))| (done + at.0 - start.0, total + end.0 - start.0));
+        self.run.handle.done.store(done.max(0) as u64, Relaxed);
+        self.run.handle.total.store(total as u64, Relaxed);
+    }
+}

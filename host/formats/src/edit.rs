@@ -1,0 +1,115 @@
+//! Applies operators' edits to a JSON value. Bytes that no edit touches stay as they were.
+
+use std::ops::Range;
+
+use jiter::{Jiter, JiterError, Peek};
+use weir_core::batch::{Batch, Edit, MAX_RECORD_BYTES};
+use weir_wit::{Cell, Kind};
+
+use crate::json;
+
+/// Buffers to reuse from record to record.
+#[derive(Default)]
+pub struct Editor {
+    edits: Vec<Edit>,
+    done: Vec<u8>,
+    next: Vec<u8>,
+}
+
+impl Editor {
+    /// Makes the record's `value` include its pending edits.
+    #[inline]
+    pub fn apply(&mut self, batch: &mut Batch, record: u32) -> Result<(), String> {
+        let record = &mut batch.records[record as usize];
+        let Some(last) = record.last_edit.take() else { return Ok(()) };
+        let edit = |index: u32| batch.edits[index as usize];
+        self.edits.clear();
+        self.edits.extend(std::iter::successors(Some(edit(last)), |later| later.previous.map(edit)));
+        for (index, edit) in self.edits.iter().rev().enumerate() {
+            let (path, value) = (&batch.paths[edit.path as usize], batch.arena.get(edit.value));
+            let json = if index == 0 { json::without_bom(batch.arena.get(record.value).bytes) } else { &self.done };
+            self.next.clear();
+            set(json, path, value, &mut self.next)
+                .map_err(|why| format!("`{}` cannot be set: {why}", path.join(".")))?;
+            std::mem::swap(&mut self.done, &mut self.next);
+            if self.done.len() > MAX_RECORD_BYTES {
+                return Err(format!("setting `{}` makes it larger than 64 MiB", path.join(".")));
+            }
+        }
+        record.value = batch.arena.push(Cell::new(Kind::Json, &self.done));
+        Ok(())
+    }
+}
+
+/// Appends valid `json` with the field at `path` set to `value`, or removed if that is missing.
+pub fn set(json: &[u8], path: &[String], value: Cell, out: &mut Vec<u8>) -> Result<(), String> {
+    let Some((name, rest)) = path.split_first() else { return json::write(value, out) };
+    let removing = value.kind == Kind::Missing;
+    let object = match json.trim_ascii() {
+        object @ [b'{', ..] => object,
+        _ if removing => return Ok(out.extend_from_slice(json)),
+        b"null" => b"{}",
+        _ => return Err("what should hold it is not an object".into()),
+    };
+    match find(object, name).map_err(|error| error.to_string())? {
+        None if removing => out.extend_from_slice(object),
+        None => {
+            let members = object[..object.len() - 1].trim_ascii_end();
+            out.extend_from_slice(members);
+            out.extend((members != b"{").then_some(b','));
+            json::write(Cell::text(name), out)?;
+            out.push(b':');
+            set(b"null", rest, value, out)?;
+            out.push(b'}');
+        }
+        Some(_) if removing && rest.is_empty() => remove_all(object, name, out).map_err(|error| error.to_string())?,
+        Some(old) => {
+            out.extend_from_slice(&object[..old.start]);
+            set(&object[old.clone()], rest, value, out)?;
+            out.extend_from_slice(&object[old.end..]);
+        }
+    }
+    Ok(())
+}
+
+/// The value of the object's last member of this name.
+#[inline]
+fn find(object: &[u8], name: &str) -> Result<Option<Range<usize>>, JiterError> {
+    let Some(&last) = name.as_bytes().last() else { return Ok(None) };
+    // Most edits add a field, and its absence shows without parsing: no `name"`, and no escape that could spell it.
+    let ends_name = |at: usize| object.get(at + 1) == Some(&b'"') && object[..=at].ends_with(name.as_bytes());
+    if !memchr::memchr2_iter(last, b'\\', object).any(|at| object[at] == b'\\' || ends_name(at)) {
+        return Ok(None);
+    }
+    let mut found = None;
+    each_member(object, name, |is_named, _, value| found = if is_named { Some(value) } else { found.take() })?;
+    Ok(found)
+}
+
+fn remove_all(object: &[u8], name: &str, out: &mut Vec<u8>) -> Result<(), JiterError> {
+    let mut separator = b'{';
+    each_member(object, name, |is_named, start, value| {
+        if !is_named {
+            out.push(std::mem::replace(&mut separator, b','));
+            out.extend_from_slice(&object[start..value.end]);
+        }
+    })?;
+    out.extend_from_slice(if separator == b'{' { b"{}" } else { b"}" });
+    Ok(())
+}
+
+/// Shows whether each member has the name, where the member starts, and where its value is.
+fn each_member(object: &[u8], name: &str, mut visit: impl FnMut(bool, usize, Range<usize>)) -> Result<(), JiterError> {
+    let (mut parser, mut after) = (Jiter::new(object), 0);
+    let mut member = parser.next_object()?.map(|member| member == name);
+    while let Some(is_named) = member {
+        let start = after + memchr::memchr(b'"', &object[after..]).expect("a member starts with its name");
+        let peek: Peek = parser.peek()?;
+        let value = parser.current_index();
+        parser.known_skip(peek)?;
+        after = parser.current_index();
+        visit(is_named, start, value..after);
+        member = parser.next_key()?.map(|member| member == name);
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! Two admin requests that the safe wrapper lacks: topic ids, and offsets at a chosen isolation level.
+
+use std::{
+    collections::HashMap,
+    ffi::{CStr, CString, c_char},
+    ptr, slice,
+};
+
+use rdkafka::{TopicPartitionList, bindings as sys, error::RDKafkaErrorCode as Code};
+
+use super::{REQUEST_TIMEOUT, TopicShape, fault};
+use crate::Result;
+
+/// Frees a librdkafka object when dropped.
+pub(super) struct Owned<T>(pub *mut T, pub unsafe extern "C" fn(*mut T));
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if !self.0.is_null() {
+            // SAFETY: the pointer came from librdkafka with this as its destructor, and is freed only here.
+            unsafe { self.1(self.0) }
+        }
+    }
+}
+
+/// # Safety
+/// `text` is a C string.
+pub(super) unsafe fn owned_text(text: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+}
+
+/// Sends a request, and waits for the event that answers it.
+///
+/// # Safety
+/// `client` is a live client.
+unsafe fn request(
+    client: *mut sys::rd_kafka_t,
+    doing: &str,
+    operation: sys::rd_kafka_admin_op_t,
+    send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+) -> Result<Owned<sys::rd_kafka_event_t>> {
+    let mut unused = [0; 256];
+    // SAFETY: the objects live until the end of the block. The request's time-out guarantees an event.
+    unsafe {
+        let queue = Owned(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy);
+        let options = Owned(sys::rd_kafka_AdminOptions_new(client, operation), sys::rd_kafka_AdminOptions_destroy);
+        let timeout = REQUEST_TIMEOUT.as_millis() as i32;
+        sys::rd_kafka_AdminOptions_set_request_timeout(options.0, timeout, unused.as_mut_ptr(), unused.len());
+        send(options.0, queue.0);
+        let event = Owned(sys::rd_kafka_queue_poll(queue.0, 2 * timeout), sys::rd_kafka_event_destroy);
+        if event.0.is_null() {
+            return Err(fault(doing, None, "no answer"));
+        }
+        match Code::from(sys::rd_kafka_event_error(event.0)) {
+            Code::NoError => Ok(event),
+            code => Err(fault(doing, Some(code), owned_text(sys::rd_kafka_event_error_string(event.0)))),
+        }
+    }
+}
+
+/// # Safety
+/// `items` is an array of `count` pointers that outlives `'a`.
+unsafe fn array<'a, T>(items: *mut *const T, count: usize) -> &'a [*const T] {
+    // SAFETY: the caller's promise.
+    if count == 0 { &[] } else { unsafe { slice::from_raw_parts(items, count) } }
+}
+
+/// The topics that exist, by name.
+///
+/// # Safety
+/// `client` is a live client.
+pub(super) unsafe fn describe_topics(
+    client: *mut sys::rd_kafka_t,
+    names: &[&str],
+) -> Result<HashMap<String, TopicShape>> {
+    let names: Vec<CString> = names.iter().flat_map(|&name| CString::new(name)).collect();
+    let (mut pointers, mut shapes): (Vec<_>, _) = (names.iter().map(|name| name.as_ptr()).collect(), HashMap::new());
+    // SAFETY: the names are copied by the first call. What the event lends is copied before it is freed.
+    unsafe {
+        let topics = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+        let topics = Owned(topics, sys::rd_kafka_TopicCollection_destroy);
+        let operation = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
+        let send = |options: *mut _, queue| sys::rd_kafka_DescribeTopics(client, topics.0, options, queue);
+        let event = request(client, "describing topics", operation, send)?;
+        let mut count = 0;
+        let described =
+            sys::rd_kafka_DescribeTopics_result_topics(sys::rd_kafka_event_DescribeTopics_result(event.0), &mut count);
+        for &topic in array(described, count) {
+            let (name, mut partitions) = (owned_text(sys::rd_kafka_TopicDescription_name(topic)), 0);
+            match Code::from(sys::rd_kafka_error_code(sys::rd_kafka_TopicDescription_error(topic))) {
+                Code::NoError => {}
+                Code::UnknownTopicOrPartition => continue,
+                code => return Err(fault(format_args!("describing the topic {name}"), Some(code), code)),
+            }
+            sys::rd_kafka_TopicDescription_partitions(topic, &mut partitions);
+            // Kafka's own tools print ids in the URL-safe alphabet.
+            let id = owned_text(sys::rd_kafka_Uuid_base64str(sys::rd_kafka_TopicDescription_topic_id(topic)));
+            shapes
+                .insert(name, TopicShape { id: id.replace('+', "-").replace('/', "_"), partitions: partitions as i32 });
+        }
+    }
+    Ok(shapes)
+}
+
+/// For each partition, the answer to the timestamp or special value that the list has as its offset.
+///
+/// # Safety
+/// `client` is a live client.
+pub(super) unsafe fn list_offsets(
+    client: *mut sys::rd_kafka_t,
+    partitions: &TopicPartitionList,
+    isolation: sys::rd_kafka_IsolationLevel_t,
+) -> Result<HashMap<(String, i32), i64>> {
+    let mut offsets = HashMap::new();
+    // SAFETY: the list is copied by the call. What the event lends is copied before it is freed.
+    unsafe {
+        let send = |options, queue| {
+            drop(Owned(
+                sys::rd_kafka_AdminOptions_set_isolation_level(options, isolation),
+                sys::rd_kafka_error_destroy,
+            ));
+            sys::rd_kafka_ListOffsets(client, partitions.ptr(), options, queue);
+        };
+        let event = request(client, "listing offsets", sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, send)?;
+        let mut count = 0;
+        let infos = sys::rd_kafka_ListOffsets_result_infos(sys::rd_kafka_event_ListOffsets_result(event.0), &mut count);
+        for &info in array(infos, count) {
+            let found = &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info);
+            let (topic, partition) = (owned_text(found.topic), found.partition);
+            match Code::from(found.err) {
+                Code::NoError => offsets.insert((topic, partition), found.offset),
+                code => {
+                    return Err(fault(format_args!("listing the offsets of {topic}:{partition}"), Some(code), code));
+                }
+            };
+        }
+    }
+    Ok(offsets)
+}
+
+/// A list of partitions with raw offsets.
+pub(super) fn partition_list<'a>(partitions: impl IntoIterator<Item = (&'a str, i32, i64)>) -> TopicPartitionList {
+    let list = TopicPartitionList::new();
+    for (topic, partition, offset) in partitions {
+        let topic = CString::new(topic).expect("topic names are checked");
+        // SAFETY: the list copies the name, and returns its new element, which is written before the next call.
+        unsafe {
+            ptr::write(
+                &raw mut (*sys::rd_kafka_topic_partition_list_add(list.ptr(), topic.as_ptr(), partition)).offset,
+                offset,
+            )
+        }
+    }
+    list
+}

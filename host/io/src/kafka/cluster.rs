@@ -1,0 +1,134 @@
+//! Questions to the cluster, on a client of their own so that they do not wait behind fetches.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    bindings::rd_kafka_IsolationLevel_t as Isolation,
+    consumer::{BaseConsumer, CommitMode, Consumer},
+};
+use weir_core::{
+    Millis,
+    checkpoint::{Offset, PartitionState},
+    positions::{Extent, TopicExtent},
+};
+
+use super::{Complaints, OrKafkaFault, REQUEST_TIMEOUT, Settings, admin};
+use crate::{Fault, OrFault, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Cluster {
+    pub(super) settings: Settings,
+    pub(super) group: String,
+    client: BaseConsumer<Complaints>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicShape {
+    pub id: String,
+    pub partitions: i32,
+}
+
+/// A place in any partition.
+#[derive(Clone, Copy)]
+pub enum Place {
+    First,
+    /// The high watermark.
+    End,
+    /// The last stable offset: the end, or the start of a transaction that is still open.
+    StableEnd,
+    /// The first record at or after a time, or else the stable end.
+    Time(Millis),
+}
+
+impl Cluster {
+    /// Connects, as a member of no group but with the right to commit offsets for `group`.
+    pub fn connect(settings: &Settings, group: &str) -> Result<Self> {
+        let client: BaseConsumer<Complaints> =
+            settings.consumer(group).create_with_context(Complaints::default()).or_fatal("the Kafka settings")?;
+        let cluster = Self { settings: settings.clone(), group: group.to_owned(), client };
+        if cluster.client.client().fetch_cluster_id(CONNECT_TIMEOUT).is_none() {
+            let why = cluster.complaint().unwrap_or_else(|| "no answer".into());
+            return Err(Fault::passing(format_args!("Kafka at {} cannot be reached: {why}", settings.brokers)));
+        }
+        Ok(cluster)
+    }
+
+    /// What the client last had trouble with. Call it now and then, since the troubles queue up.
+    pub fn complaint(&self) -> Option<String> {
+        let started = Instant::now();
+        while self.client.poll(Duration::ZERO).is_some() && started.elapsed() < Duration::from_millis(100) {}
+        self.client.context().take()
+    }
+
+    /// Those of the topics that exist.
+    pub fn describe(&self, topics: &[&str]) -> Result<HashMap<String, TopicShape>> {
+        // SAFETY: the client outlives the call.
+        unsafe { admin::describe_topics(self.client.client().native_ptr(), topics) }
+    }
+
+    pub fn offsets(&self, partitions: &[(&str, i32)], place: Place) -> Result<Vec<Offset>> {
+        let (question, isolation) = match place {
+            Place::First => (-2, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
+            Place::End => (-1, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
+            Place::StableEnd => (-1, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED),
+            Place::Time(time) => (time.max(0), Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED),
+        };
+        // Asked first, so that a record which arrives between the two questions is not skipped.
+        let ends = matches!(place, Place::Time(_)).then(|| self.offsets(partitions, Place::StableEnd)).transpose()?;
+        let list = admin::partition_list(partitions.iter().map(|&(topic, partition)| (topic, partition, question)));
+        // SAFETY: the client outlives the call.
+        let found = unsafe { admin::list_offsets(self.client.client().native_ptr(), &list, isolation) }?;
+        let offset = |(index, &(topic, partition)): (usize, &(&str, i32))| {
+            let offset =
+                found.get(&(topic.to_owned(), partition)).filter(|&&offset| offset >= 0).map(|&offset| Offset(offset));
+            let offset = offset.or(ends.as_ref().map(|ends| ends[index]));
+            offset.ok_or_else(|| Fault::passing(format_args!("Kafka gave no offset for {topic}:{partition}")))
+        };
+        partitions.iter().enumerate().map(offset).collect()
+    }
+
+    /// The id and the offsets of each topic. One that does not exist is fatal.
+    pub fn extents(&self, topics: &[&str]) -> Result<Vec<TopicExtent>> {
+        let shapes = self.describe(topics)?;
+        let mut extents = Vec::new();
+        for &name in topics {
+            let brokers = &self.settings.brokers;
+            let missing = || Fault::fatal(format_args!("the source topic {name} does not exist in Kafka at {brokers}"));
+            let shape = shapes.get(name).ok_or_else(missing)?;
+            let partitions: Vec<_> = (0..shape.partitions).map(|partition| (name, partition)).collect();
+            let bounds =
+                self.offsets(&partitions, Place::First)?.into_iter().zip(self.offsets(&partitions, Place::End)?);
+            let partitions = bounds.map(|(first, end)| Extent { first, end }).collect();
+            extents.push(TopicExtent { name: name.to_owned(), id: shape.id.clone(), partitions });
+        }
+        Ok(extents)
+    }
+
+    /// What a group has committed for each partition.
+    pub fn group_offsets(&self, group: &str, partitions: &[(&str, i32)]) -> Result<Vec<Option<Offset>>> {
+        if group != self.group {
+            return Self::connect(&self.settings, group)?.group_offsets(group, partitions);
+        }
+        let doing = format!("reading the offsets of the group {group}");
+        let list = admin::partition_list(partitions.iter().map(|&(topic, partition)| (topic, partition, -1)));
+        let found = self.client.committed_offsets(list, REQUEST_TIMEOUT).or_fault(&doing)?;
+        let offset = |element: rdkafka::topic_partition_list::TopicPartitionListElem| {
+            element.error().or_fault(&doing)?;
+            Ok(element.offset().to_raw().filter(|&offset| offset >= 0).map(Offset))
+        };
+        found.elements().into_iter().map(offset).collect()
+    }
+
+    /// Copies positions to the group, for tools that show lag. Weir never reads them back.
+    pub fn mirror(&self, positions: &[PartitionState]) -> Result<()> {
+        let list =
+            admin::partition_list(positions.iter().map(|state| (&*state.topic, state.partition, state.offset.0)));
+        self.client
+            .commit(&list, CommitMode::Sync)
+            .or_fault(format_args!("mirroring offsets to the group {}", self.group))
+    }
+}

@@ -1,0 +1,61 @@
+//! Finds a pipeline's last commit record.
+
+use std::time::{Duration, Instant};
+
+use weir_core::checkpoint::{CommitRecord, Offset};
+
+use super::{Cluster, Event, Place, REQUEST_TIMEOUT, Reader};
+use crate::{Fault, OrFault, Result};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LastCommit {
+    /// As far as a reader can see now. A running host may be committing another.
+    Visible,
+    /// After fencing: wait until no transaction is open, so that the answer cannot change.
+    Final,
+}
+
+/// None if the topic does not exist, or holds no commit.
+pub fn last_commit(cluster: &Cluster, topic: &str, which: LastCommit) -> Result<Option<CommitRecord>> {
+    if cluster.describe(&[topic])?.is_empty() {
+        return Ok(None);
+    }
+    let offset = |place| cluster.offsets(&[(topic, 0)], place).map(|offsets| offsets[0]);
+    let first = offset(Place::First)?;
+    let end = offset(if which == LastCommit::Final { Place::End } else { Place::StableEnd })?;
+    let mut tail = 64;
+    loop {
+        let from = first.max(Offset(end.0 - tail));
+        match last_value(cluster, topic, from, end)? {
+            Some(value) => {
+                return CommitRecord::decode(&value).map(Some).or_fatal(format_args!("the last record of {topic}"));
+            }
+            None if from == first => return Ok(None),
+            None => tail *= 64,
+        }
+    }
+}
+
+fn last_value(cluster: &Cluster, topic: &str, from: Offset, end: Offset) -> Result<Option<Vec<u8>>> {
+    if from >= end {
+        return Ok(None);
+    }
+    let mut reader = Reader::new(cluster)?;
+    reader.assign([(topic, 0, from)].into_iter())?;
+    let (mut position, mut last, mut progressed) = (from, None, Instant::now());
+    while position < end {
+        reader.poll(usize::MAX, Duration::from_millis(2), |_, event| {
+            progressed = Instant::now();
+            match event {
+                Event::Record(record) => last = Some(record.value().unwrap_or_default().to_vec()),
+                Event::End(offset) => position = offset,
+                Event::OutOfRange => return Err(Fault::passing(format_args!("{topic} was cut while it was read"))),
+            }
+            Ok(())
+        })?;
+        if progressed.elapsed() > REQUEST_TIMEOUT {
+            return Err(Fault::passing(format_args!("{topic} cannot be read to its end; a transaction may be open")));
+        }
+    }
+    Ok(last)
+}

@@ -1,0 +1,87 @@
+//! Kafka, through librdkafka. `unsafe` is for the calls that its safe wrapper lacks or makes slow.
+
+#![allow(unsafe_code)]
+
+mod admin;
+mod cluster;
+mod commits;
+mod reader;
+mod settings;
+mod topics;
+mod writer;
+
+use std::{fmt::Display, sync::Mutex, time::Duration};
+
+pub use cluster::{Cluster, Place, TopicShape};
+pub use commits::{LastCommit, last_commit};
+use rdkafka::{
+    ClientContext,
+    consumer::ConsumerContext,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+};
+pub use reader::{Event, Message, Reader};
+pub use settings::Settings;
+pub use topics::{Destination, Destinations, prepare_topics};
+pub use writer::{Outgoing, Writer};
+
+use crate::Fault;
+
+/// For a question to the cluster.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Keeps the client's last complaint, which says more than the time-out that follows it.
+#[derive(Default)]
+struct Complaints(Mutex<Option<String>>);
+
+impl Complaints {
+    fn take(&self) -> Option<String> {
+        self.0.lock().expect("no holder panics").take()
+    }
+}
+
+impl ClientContext for Complaints {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
+            *self.0.lock().expect("no holder panics") = Some(reason.to_owned());
+        }
+    }
+}
+
+impl ConsumerContext for Complaints {}
+
+/// Any error passes, except those that only a change of settings, rights or data mends.
+fn fault(doing: impl Display, code: Option<Code>, detail: impl Display) -> Fault {
+    let lasting = matches!(
+        code,
+        Some(
+            Code::TopicAuthorizationFailed
+                | Code::GroupAuthorizationFailed
+                | Code::ClusterAuthorizationFailed
+                | Code::TransactionalIdAuthorizationFailed
+                | Code::InvalidTransactionTimeout
+                | Code::InvalidTopic
+                | Code::InvalidConfig
+                | Code::PolicyViolation
+                | Code::UnsupportedVersion
+                | Code::UnsupportedFeature
+                | Code::MessageSizeTooLarge
+                | Code::MessageBatchTooLarge
+                | Code::InvalidRecord
+                | Code::InvalidTimestamp
+                | Code::BadCompression
+                | Code::NotImplemented
+        )
+    );
+    let message = format!("{doing}: {detail}");
+    if lasting { Fault::Fatal(message) } else { Fault::Passing(message) }
+}
+
+trait OrKafkaFault<T> {
+    fn or_fault(self, doing: impl Display) -> crate::Result<T>;
+}
+
+impl<T> OrKafkaFault<T> for Result<T, KafkaError> {
+    fn or_fault(self, doing: impl Display) -> crate::Result<T> {
+        self.map_err(|error| fault(doing, error.rdkafka_error_code(), &error))
+    }
+}

@@ -1,0 +1,104 @@
+use std::{collections::BTreeMap, time::Duration};
+
+use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError};
+
+use crate::{Fault, Result};
+
+/// What the guarantees rest on, and so cannot be set.
+const RESERVED: [&str; 14] = [
+    "acks",
+    "auto.commit.enable",
+    "auto.offset.reset",
+    "bootstrap.servers",
+    "delivery.report.only.error",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.idempotence",
+    "enable.partition.eof",
+    "group.id",
+    "isolation.level",
+    "metadata.broker.list",
+    "request.required.acks",
+    "transactional.id",
+];
+
+/// How to reach a cluster.
+#[derive(Clone)]
+pub struct Settings {
+    pub(super) brokers: String,
+    properties: BTreeMap<String, String>,
+}
+
+impl Settings {
+    /// `properties` are librdkafka's, and override Weir's tuning.
+    pub fn new(brokers: &str, properties: BTreeMap<String, String>) -> Result<Self> {
+        if let Some(name) = properties.keys().find(|name| RESERVED.contains(&name.trim_start_matches("topic."))) {
+            return Err(Fault::fatal(format_args!("the Kafka property `{name}` is Weir's to set")));
+        }
+        let settings = Self { brokers: brokers.to_owned(), properties };
+        match settings.config([]).create_native_config() {
+            // Its own message would show the value, which may be a password.
+            Err(KafkaError::ClientConfig(_, why, name, _)) => {
+                Err(Fault::fatal(format_args!("the Kafka property `{name}`: {why}")))
+            }
+            _ => Ok(settings),
+        }
+    }
+
+    /// Long enough for a slow checkpoint; short enough that a dead host does not hold readers up for long.
+    pub fn transaction_timeout(&self, interval: Duration) -> Duration {
+        let chosen = self.properties.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
+        chosen.map_or((interval * 4).clamp(Duration::from_secs(120), Duration::from_secs(900)), Duration::from_millis)
+    }
+
+    pub(super) fn consumer(&self, group: &str) -> ClientConfig {
+        self.config([
+            ("group.id", group),
+            ("isolation.level", "read_committed"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("auto.offset.reset", "error"),
+            ("enable.partition.eof", "true"),
+            ("check.crcs", "true"),
+            // Small fetches are still in the CPU's cache when they are decoded.
+            ("max.partition.fetch.bytes", "262144"),
+            ("fetch.max.bytes", "4194304"),
+            ("queued.min.messages", "20000"),
+            ("queued.max.messages.kbytes", "16384"),
+            ("fetch.queue.backoff.ms", "1"),
+            ("fetch.wait.max.ms", "100"),
+            ("fetch.error.backoff.ms", "100"),
+        ])
+    }
+
+    pub(super) fn producer(&self, id: &str, timeout: Duration, batch_bytes: usize) -> ClientConfig {
+        self.config([
+            ("transactional.id", id),
+            ("transaction.timeout.ms", &timeout.as_millis().to_string()),
+            ("partitioner", "murmur2_random"),
+            ("compression.type", "lz4"),
+            ("linger.ms", "20"),
+            ("batch.size", &batch_bytes.to_string()),
+            ("message.max.bytes", "100000000"),
+            ("queue.buffering.max.kbytes", "73728"),
+            ("queue.buffering.max.messages", "50000"),
+            ("delivery.report.only.error", "true"),
+            ("allow.auto.create.topics", "false"),
+            ("retry.backoff.ms", "10"),
+        ])
+    }
+
+    pub(super) fn config<const N: usize>(&self, tuning: [(&str, &str); N]) -> ClientConfig {
+        let common =
+            [("bootstrap.servers", &*self.brokers), ("client.id", "weir"), ("reconnect.backoff.max.ms", "1000")];
+        let chosen = self.properties.iter().map(|(name, value)| (&**name, &**value));
+        let mut config = ClientConfig::new();
+        common.into_iter().chain(tuning).chain(chosen).for_each(|(name, value)| _ = config.set(name, value));
+        config.set_log_level(if self.properties.contains_key("debug") {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Emerg
+        });
+        config
+    }
+}

@@ -1,0 +1,203 @@
+//! Creates the topics that a pipeline writes to, and learns what they accept.
+
+use std::{
+    collections::HashMap,
+    thread,
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
+    client::DefaultClientContext,
+    error::RDKafkaErrorCode as Code,
+};
+use tokio::runtime::Handle;
+use weir_core::{
+    Millis,
+    batch::{Header, MAX_RECORD_BYTES},
+    pipeline::Pipeline,
+};
+use weir_wit::duration::DAY;
+
+use super::{Cluster, OrKafkaFault, REQUEST_TIMEOUT, fault};
+use crate::{Fault, OrFault, Result};
+
+/// Kafka's defaults, which a created topic never falls below.
+const RETENTION: Millis = 7 * DAY;
+const MESSAGE_BYTES: i64 = 1_048_588;
+/// The largest record, with room for a dead letter's headers.
+const DEAD_LETTER_BYTES: usize = MAX_RECORD_BYTES + (1 << 20);
+
+#[derive(Clone, Debug)]
+pub struct Destination {
+    pub name: String,
+    pub partitions: i32,
+    /// Of a batch.
+    pub max_bytes: usize,
+    /// It is compacted.
+    pub needs_key: bool,
+    /// How far a timestamp may be from the broker's clock.
+    pub max_behind: Millis,
+    pub max_ahead: Millis,
+}
+
+#[derive(Clone, Debug)]
+pub struct Destinations {
+    pub sinks: Vec<Destination>,
+    pub dead_letters: Destination,
+    pub commits: Destination,
+}
+
+struct Configs(HashMap<String, String>);
+
+impl Configs {
+    fn number(&self, name: &str) -> Option<i64> {
+        self.0.get(name)?.parse().ok()
+    }
+
+    fn has(&self, name: &str, word: &str) -> bool {
+        self.0.get(name).is_some_and(|value| value.contains(word))
+    }
+}
+
+/// `partitions` is how many a new sink topic gets.
+pub fn prepare_topics(cluster: &Cluster, io: &Handle, pipeline: &Pipeline, partitions: i32) -> Result<Destinations> {
+    let admin: AdminClient<DefaultClientContext> =
+        cluster.settings.config([]).create().or_fatal("the Kafka settings")?;
+    let prepared = prepare(cluster, io, &admin, pipeline, partitions);
+    // Dropping it waits for its thread's next poll.
+    thread::spawn(move || drop(admin));
+    prepared
+}
+
+fn prepare(
+    cluster: &Cluster,
+    io: &Handle,
+    admin: &AdminClient<DefaultClientContext>,
+    pipeline: &Pipeline,
+    partitions: i32,
+) -> Result<Destinations> {
+    let commit_topic = pipeline.commit_topic();
+    let names: Vec<&str> =
+        pipeline.sinks.iter().chain([&pipeline.dead_letters.topic, &commit_topic]).map(|name| &**name).collect();
+    let options =
+        AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).operation_timeout(Some(REQUEST_TIMEOUT / 2));
+    let configs = |names: &[&str]| {
+        let topics: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
+        let described = io.block_on(admin.describe_configs(&topics, &options)).or_fault("reading topics' settings")?;
+        let read = |(name, described): (&&str, rdkafka::admin::ConfigResourceResult)| {
+            let doing = format!("reading the settings of the topic {name}");
+            let entries = described.map_err(|code| fault(&doing, Some(code), code))?.entries;
+            let configs = Configs(entries.into_iter().flat_map(|entry| Some((entry.name, entry.value?))).collect());
+            if configs.0.is_empty() {
+                Err(fault(doing, None, "none came; Weir may lack DescribeConfigs on it"))
+            } else {
+                Ok(configs)
+            }
+        };
+        names.iter().zip(described).map(read).collect::<Result<Vec<_>>>()
+    };
+
+    let existing = cluster.describe(&names)?;
+    if existing.len() < names.len() {
+        let sources = configs(&pipeline.source.topics.iter().map(|topic| &*topic.name).collect::<Vec<_>>())?;
+        let kept_for = |source: &Configs| {
+            source.number("retention.ms").filter(|&kept| kept >= 0 && source.has("cleanup.policy", "delete"))
+        };
+        let retention = sources.iter().try_fold(RETENTION, |longest, source| Some(longest.max(kept_for(source)?)));
+        let retention = retention.unwrap_or(-1).to_string();
+        let largest =
+            sources.iter().flat_map(|source| source.number("max.message.bytes")).fold(MESSAGE_BYTES, i64::max);
+        let (largest, dead_letter_bytes) = (largest.to_string(), DEAD_LETTER_BYTES.to_string());
+        let topic = |name, partitions| NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
+        let data = |name, partitions, bytes| {
+            let topic = topic(name, partitions).set("cleanup.policy", "delete").set("max.message.bytes", bytes);
+            topic
+                .set("retention.ms", &retention)
+                .set("retention.bytes", "-1")
+                .set("message.timestamp.type", "CreateTime")
+        };
+        let commits = topic(&commit_topic, 1).set("cleanup.policy", "compact").set("segment.bytes", "16777216");
+        let all = pipeline.sinks.iter().map(|name| data(name, partitions, &largest));
+        let all = all.chain([data(&pipeline.dead_letters.topic, 1, &dead_letter_bytes), commits]);
+        let missing: Vec<_> = all.filter(|topic| !existing.contains_key(topic.name)).collect();
+        for created in io.block_on(admin.create_topics(&missing, &options)).or_fault("creating topics")? {
+            match created {
+                Ok(_) | Err((_, Code::TopicAlreadyExists)) => {}
+                Err((name, code)) => return Err(fault(format_args!("creating the topic {name}"), Some(code), code)),
+            }
+        }
+    }
+
+    // Brokers learn of a new topic a moment after the controller.
+    let started = Instant::now();
+    let (shapes, configs) = loop {
+        let shapes = cluster.describe(&names)?;
+        let all =
+            (shapes.len() == names.len()).then_some(()).ok_or_else(|| Fault::passing("a new topic has not appeared"));
+        match all.and_then(|()| configs(&names)) {
+            Err(Fault::Passing(_)) if started.elapsed() < REQUEST_TIMEOUT => thread::sleep(Duration::from_millis(10)),
+            configs => break (shapes, configs?),
+        }
+    };
+    if configs.last().is_some_and(|commits| commits.has("cleanup.policy", "delete")) {
+        let problem = "must have cleanup.policy=compact, or Kafka would delete the record of the last commit";
+        return Err(Fault::fatal(format_args!("the topic {commit_topic} {problem}")));
+    }
+    let destination = |(name, configs): (&&str, &Configs)| {
+        let limit = |name| configs.number(name).or(configs.number("message.timestamp.difference.max.ms"));
+        let limit = |name| limit(name).filter(|_| !configs.has("message.timestamp.type", "LogAppendTime"));
+        Destination {
+            name: (*name).to_owned(),
+            partitions: shapes[*name].partitions,
+            max_bytes: configs.number("max.message.bytes").unwrap_or(MESSAGE_BYTES) as usize,
+            needs_key: configs.has("cleanup.policy", "compact"),
+            max_behind: limit("message.timestamp.before.max.ms").unwrap_or(Millis::MAX),
+            max_ahead: limit("message.timestamp.after.max.ms").unwrap_or(Millis::MAX),
+        }
+    };
+    let mut sinks: Vec<_> = names.iter().zip(&configs).map(destination).collect();
+    let [dead_letters, commits] = sinks.split_off(pipeline.sinks.len()).try_into().expect("two follow the sinks");
+    Ok(Destinations { sinks, dead_letters, commits })
+}
+
+impl Destination {
+    /// A bound on what a batch adds to one record of this size: its header, the record's, and LZ4's frame.
+    pub(super) fn overhead(bytes: usize) -> usize {
+        128 + bytes / 16_384
+    }
+
+    /// A bound on the bytes that headers take in a record.
+    #[inline]
+    pub fn header_bytes<'a>(headers: impl Iterator<Item = Header<'a>>) -> usize {
+        headers.map(|(name, value)| 10 + name.len() + value.map_or(0, <[u8]>::len)).sum()
+    }
+
+    /// Why the topic would refuse a record, as a reason and a message. `timestamp` is None for "now".
+    #[inline]
+    pub fn refusal(
+        &self,
+        bytes: usize,
+        has_key: bool,
+        timestamp: Option<Millis>,
+        now: Millis,
+    ) -> Option<(&'static str, String)> {
+        let (name, ahead) = (&self.name, timestamp.map_or(0, |timestamp| timestamp.saturating_sub(now)));
+        if bytes + Self::overhead(bytes) > self.max_bytes {
+            Some((
+                "too-large",
+                format!("it has {bytes} bytes, and the topic {name} has max.message.bytes={}", self.max_bytes),
+            ))
+        } else if self.needs_key && !has_key {
+            Some(("no-key", format!("it has no Kafka key, and the topic {name} is compacted")))
+        } else if ahead > self.max_ahead || ahead < -self.max_behind {
+            let setting = if ahead > 0 { "after" } else { "before" };
+            Some((
+                "timestamp",
+                format!("its Kafka timestamp is past message.timestamp.{setting}.max.ms of the topic {name}"),
+            ))
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The transactional producer. After any error its outcome is unknown: drop it, and recover.
+
+use std::{
+    ffi::{CString, c_void},
+    ptr,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    ClientContext, Message,
+    bindings::{self as sys, rd_kafka_vtype_t as Type},
+    error::RDKafkaErrorCode as Code,
+    producer::{BaseProducer, DeliveryResult, Producer, ProducerContext},
+};
+use weir_core::{Millis, batch::Header};
+
+use super::{
+    Cluster, Destination, OrKafkaFault,
+    admin::{Owned, owned_text},
+    fault,
+};
+use crate::{Fault, OrFault, Result};
+
+const BATCH_BYTES: usize = 512 << 10;
+/// For fencing, and for the answer to a commit.
+const TRANSACTION_CALL: Duration = Duration::from_secs(30);
+const SHORT_WAIT: Duration = Duration::from_millis(2);
+
+pub struct Writer {
+    // Freed before the producer.
+    topics: Vec<(Owned<sys::rd_kafka_topic_t>, i32)>,
+    producer: BaseProducer<FirstFailure>,
+    timeout: Duration,
+    /// When the open transaction began.
+    began: Option<Instant>,
+}
+
+// SAFETY: librdkafka's topic handles may be used from any thread.
+unsafe impl Send for Writer {}
+
+pub struct Outgoing<'a, H> {
+    /// An index into the writer's topics.
+    pub topic: usize,
+    /// Chooses the partition of a record without a key: records of one lane stay in order.
+    pub lane: u32,
+    /// None for now.
+    pub timestamp: Option<Millis>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: H,
+}
+
+#[derive(Default)]
+struct FirstFailure(Mutex<Option<Fault>>);
+
+impl ClientContext for FirstFailure {}
+
+impl ProducerContext for FirstFailure {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult, (): ()) {
+        if let Err((error, message)) = result {
+            let failure = || fault(format_args!("writing to {}", message.topic()), error.rdkafka_error_code(), error);
+            self.0.lock().expect("no holder panics").get_or_insert_with(failure);
+        }
+    }
+}
+
+impl Writer {
+    /// Fences every earlier producer of this id, and aborts the transaction that one left open.
+    pub fn fence(cluster: &Cluster, id: &str, timeout: Duration, topics: &[&Destination]) -> Result<Self> {
+        let smallest = topics.iter().map(|topic| topic.max_bytes).fold(BATCH_BYTES, usize::min);
+        let batch_bytes = smallest.saturating_sub(Destination::overhead(smallest)).max(1);
+        let config = cluster.settings.producer(id, timeout, batch_bytes);
+        let producer: BaseProducer<_> =
+            config.create_with_context(FirstFailure::default()).or_fatal("the Kafka settings")?;
+        let handle = |topic: &&Destination| {
+            let name = CString::new(&*topic.name).expect("topic names are checked");
+            // SAFETY: the name is copied, and the handle is freed before the producer.
+            let handle =
+                unsafe { sys::rd_kafka_topic_new(producer.client().native_ptr(), name.as_ptr(), ptr::null_mut()) };
+            let handle = (!handle.is_null()).then(|| (Owned(handle, sys::rd_kafka_topic_destroy), topic.partitions));
+            handle
+                .ok_or_else(|| Fault::fatal(format_args!("the Kafka settings do not allow writing to {}", topic.name)))
+        };
+        let topics = topics.iter().map(handle).collect::<Result<_>>()?;
+        let writer = Self { topics, producer, timeout, began: None };
+        writer.producer.init_transactions(TRANSACTION_CALL).or_fault("starting a transactional producer")?;
+        Ok(writer)
+    }
+
+    /// How long the open transaction has been open.
+    pub fn open_for(&self) -> Duration {
+        self.began.map_or(Duration::ZERO, |began| began.elapsed())
+    }
+
+    /// Adds a record to the open transaction, or to a new one. It waits while the producer's queue is full.
+    #[inline]
+    pub fn send<'a>(&mut self, record: Outgoing<'a, impl Iterator<Item = Header<'a>>>) -> Result<()> {
+        const BY_KEY: i32 = -1;
+        let partitions = self.topics[record.topic].1 as u32;
+        self.send_to(if record.key.is_some() { BY_KEY } else { (record.lane % partitions) as i32 }, record)
+    }
+
+    /// The same, to a partition of the caller's choice.
+    #[inline]
+    pub fn send_to<'a>(
+        &mut self,
+        partition: i32,
+        record: Outgoing<'a, impl Iterator<Item = Header<'a>>>,
+    ) -> Result<()> {
+        if self.began.is_none() {
+            self.producer.begin_transaction().or_fault("beginning a transaction")?;
+            self.began = Some(Instant::now());
+        }
+        let (topic, _) = &self.topics[record.topic];
+        let mut headers = Owned(ptr::null_mut(), sys::rd_kafka_headers_destroy);
+        for (name, value) in record.headers {
+            // SAFETY: the name and the value are copied, by the lengths given.
+            unsafe {
+                if headers.0.is_null() {
+                    headers.0 = sys::rd_kafka_headers_new(8);
+                }
+                let (value, len) =
+                    value.map_or((ptr::null(), 0), |value| (value.as_ptr().cast(), value.len() as isize));
+                sys::rd_kafka_header_add(headers.0, name.as_ptr().cast(), name.len() as isize, value, len);
+            }
+        }
+
+        type Value = sys::rd_kafka_vu_s__bindgen_ty_1;
+        let bytes = |bytes: Option<&[u8]>| {
+            let (ptr, size) = bytes.map_or((ptr::null_mut(), 0), |bytes| (bytes.as_ptr() as *mut c_void, bytes.len()));
+            Value { mem: sys::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 { ptr, size } }
+        };
+        let argument = |vtype, u| sys::rd_kafka_vu_t { vtype, u };
+        let arguments = [
+            argument(Type::RD_KAFKA_VTYPE_RKT, Value { rkt: topic.0 }),
+            argument(Type::RD_KAFKA_VTYPE_PARTITION, Value { i32_: partition }),
+            argument(Type::RD_KAFKA_VTYPE_MSGFLAGS, Value { i: sys::RD_KAFKA_MSG_F_COPY }),
+            argument(Type::RD_KAFKA_VTYPE_TIMESTAMP, Value { i64_: record.timestamp.unwrap_or(0) }),
+            argument(Type::RD_KAFKA_VTYPE_KEY, bytes(record.key)),
+            argument(Type::RD_KAFKA_VTYPE_VALUE, bytes(record.value)),
+            argument(Type::RD_KAFKA_VTYPE_HEADERS, Value { headers: headers.0 }),
+        ];
+        loop {
+            // SAFETY: each argument has the value that its type calls for. The key and the value are copied.
+            let error = unsafe {
+                sys::rd_kafka_produceva(self.producer.client().native_ptr(), arguments.as_ptr(), arguments.len())
+            };
+            if error.is_null() {
+                // The message owns them now.
+                headers.0 = ptr::null_mut();
+                return Ok(());
+            }
+            self.wait_for_room(Owned(error, sys::rd_kafka_error_destroy))?;
+        }
+    }
+
+    #[cold]
+    fn wait_for_room(&self, error: Owned<sys::rd_kafka_error_t>) -> Result<()> {
+        // SAFETY: the error is valid until it is dropped.
+        let (code, why) =
+            unsafe { (Code::from(sys::rd_kafka_error_code(error.0)), owned_text(sys::rd_kafka_error_string(error.0))) };
+        self.check(SHORT_WAIT)?;
+        if code == Code::QueueFull { Ok(()) } else { Err(fault("writing to Kafka", Some(code), why)) }
+    }
+
+    /// Fails if a record could not be written, or if the open transaction has run out of time.
+    pub fn check(&self, wait: Duration) -> Result<()> {
+        self.producer.poll(wait);
+        match self.producer.context().0.lock().expect("no holder panics").clone() {
+            Some(failure) => Err(failure),
+            None if self.open_for() > self.timeout => {
+                Err(Fault::passing(format_args!("the transaction took longer than its time-out of {:?}", self.timeout)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Commits the open transaction. An error does not mean that it was not committed.
+    pub fn commit(&mut self) -> Result<()> {
+        // The wrapper's own flush sleeps 100 ms at a time.
+        // SAFETY: the client is alive.
+        while Code::from(unsafe { sys::rd_kafka_flush(self.producer.client().native_ptr(), 5) }) != Code::NoError {
+            self.check(Duration::ZERO)?;
+        }
+        self.check(Duration::ZERO)?;
+        // From here on only the next producer's fencing may settle it.
+        self.began = None;
+        self.producer.commit_transaction(self.timeout.min(TRANSACTION_CALL)).or_fault("committing a transaction")
+    }
+
+    /// Aborts the open transaction if it can, so that readers need not wait for its time-out.
+    pub fn abandon(self) {
+        if self.began.is_some() {
+            self.producer.purge(rdkafka::producer::PurgeConfig::default().queue());
+            let started = Instant::now();
+            while self.producer.in_flight_count() > 0 && started.elapsed() < Duration::from_secs(2) {
+                self.producer.poll(SHORT_WAIT);
+            }
+            _ = self.producer.abort_transaction(Duration::from_secs(2));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! A pipeline's keys in Redis: its owner, its last checkpoint and its offsets.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use redis::Script;
+use weir_core::recovery::{InRedis, Recorded};
+
+use super::Redis;
+use crate::{Fault, Result};
+
+const FORMAT: &str = "1";
+
+#[derive(Clone)]
+pub struct Ledger {
+    redis: Arc<Redis>,
+    /// The braces put all three in one slot of a cluster.
+    keys: [String; 3],
+}
+
+impl Ledger {
+    pub fn new(redis: Arc<Redis>, pipeline: &str) -> Self {
+        Self { redis, keys: ["owner", "checkpoint", "offsets"].map(|key| format!("weir:{{{pipeline}}}:{key}")) }
+    }
+
+    /// Takes the pipeline from whoever had it, and gives the token that proves it.
+    pub async fn claim(&self, generation: u64) -> Result<String> {
+        let token = format!("{generation}:{:032x}", fastrand::u128(..));
+        let set = redis::cmd("SET").arg(&self.keys[0]).arg(&token).take();
+        self.redis.run(async |mut connection| set.exec_async(&mut connection).await).await?;
+        Ok(token)
+    }
+
+    /// Whether another host has claimed the pipeline since this token did. `record.lua` has the same rule.
+    pub async fn is_superseded(&self, token: &str) -> Result<bool> {
+        let get = redis::cmd("GET").arg(&self.keys[0]).take();
+        let owner: Option<String> =
+            self.redis.run(async |mut connection| get.query_async(&mut connection).await).await?;
+        let generation = |token: &str| token.split(':').next().and_then(|generation| generation.parse::<u64>().ok());
+        Ok(owner.is_some_and(|owner| owner != token && generation(&owner) >= generation(token)))
+    }
+
+    pub async fn read(&self) -> Result<InRedis> {
+        let mut both = redis::pipe();
+        both.atomic().cmd("HGETALL").arg(&self.keys[1]).cmd("HGETALL").arg(&self.keys[2]);
+        let (mut fields, offsets): (BTreeMap<String, String>, _) =
+            self.redis.run(async |mut connection| both.query_async(&mut connection).await).await?;
+        if fields.is_empty() {
+            return Ok(InRedis { checkpoint: None, offsets });
+        }
+        let key = &self.keys[1];
+        if let Some(format) = fields.get("format").filter(|&format| format != FORMAT) {
+            return Err(Fault::fatal(format_args!("the Redis key {key} has format {format}, from a newer Weir")));
+        }
+        let damaged =
+            || Fault::fatal(format_args!("the Redis key {key} is damaged. Delete it to go on from Kafka's commit"));
+        let mut field = |name| fields.remove(name).ok_or_else(damaged);
+        let id = field("id")?.parse().map_err(|_| damaged())?;
+        let checkpoint =
+            Recorded { id, manifest_sha256: field("manifest_sha256")?, offsets_sha256: field("offsets_sha256")? };
+        Ok(InRedis { checkpoint: Some(checkpoint), offsets })
+    }
+
+    /// Records a checkpoint, unless a later one is there. False if another host owns the pipeline.
+    pub async fn record(&self, token: &str, state: &InRedis) -> Result<bool> {
+        let Recorded { id, manifest_sha256, offsets_sha256 } = state.checkpoint.as_ref().expect("made from a manifest");
+        let script = Script::new(include_str!("record.lua"));
+        let mut call = script.key(&self.keys);
+        call.arg(&[token, FORMAT, &id.to_string(), manifest_sha256, offsets_sha256]).arg(&state.offsets);
+        self.redis.run(async |mut connection| call.invoke_async(&mut connection).await).await
+    }
+}

@@ -1,0 +1,71 @@
+//! Redis: the record of offsets, and lookup tables.
+
+mod ledger;
+mod table;
+
+use std::{fmt, time::Duration};
+
+pub use ledger::Ledger;
+use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisResult, aio::MultiplexedConnection};
+pub use table::{Row, Table};
+use tokio::sync::Mutex;
+
+use crate::{OrFault, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A server, and a connection to it that is made again after any error.
+pub struct Redis {
+    client: Client,
+    connection: Mutex<Option<MultiplexedConnection>>,
+}
+
+impl Redis {
+    /// Checks the URL. It does not connect yet.
+    pub fn new(url: &str) -> Result<Self> {
+        const BAD: &str = "expected a Redis URL, such as redis://localhost:6379";
+        let url = if url.contains("://") { url.to_owned() } else { format!("redis://{url}") };
+        let info = url.into_connection_info().or_fatal(BAD)?;
+        let no_delay = info.tcp_settings().clone().set_nodelay(true);
+        Ok(Self { client: Client::open(info.set_tcp_settings(no_delay)).or_fatal(BAD)?, connection: Mutex::default() })
+    }
+
+    /// Whether the server answers at all. One that is still loading its data does.
+    pub async fn probe(&self) -> Result<()> {
+        let ping = self.run(async |mut connection| match redis::cmd("PING").exec_async(&mut connection).await {
+            Err(error) if error.code() == Some("LOADING") => Ok(()),
+            answer => answer,
+        });
+        tokio::time::timeout(CONNECT_TIMEOUT * 2, ping).await.or_passing(format_args!("{self} does not answer"))?
+    }
+
+    async fn run<T, F: Future<Output = RedisResult<T>>>(
+        &self,
+        commands: impl FnOnce(MultiplexedConnection) -> F,
+    ) -> Result<T> {
+        let answer = async { commands(self.connection().await?).await }.await;
+        if answer.is_err() {
+            self.connection.lock().await.take();
+        }
+        answer.or_passing(self)
+    }
+
+    async fn connection(&self) -> RedisResult<MultiplexedConnection> {
+        let mut connection = self.connection.lock().await;
+        if let Some(connection) = &*connection {
+            return Ok(connection.clone());
+        }
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_response_timeout(Some(RESPONSE_TIMEOUT));
+        Ok(connection.insert(self.client.get_multiplexed_async_connection_with_config(&config).await?).clone())
+    }
+}
+
+/// Never with the password.
+impl fmt::Display for Redis {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Redis at {}", self.client.get_connection_info().addr())
+    }
+}

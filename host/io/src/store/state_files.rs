@@ -1,0 +1,104 @@
+//! The chunks of all shards, packed into a few files for each checkpoint.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use object_store::{Error, ObjectStoreExt, path::Path};
+use tokio::{
+    sync::{Mutex, Semaphore},
+    task::JoinSet,
+};
+use weir_core::{chain::ChunkRef, checkpoint::CheckpointId};
+
+use super::{STATE, StateStore};
+use crate::{OrFault, Result};
+
+/// Starts each file: a name, and the format as a `u32`.
+const HEADER: &[u8] = b"WEIRSTAT\x01\0\0\0";
+const FILE_BYTES: u64 = 16 << 20;
+/// How many files may wait for the store before snapshots must.
+const UPLOADS: usize = 8;
+
+/// Writes one checkpoint's state, behind the stream.
+pub struct StateWriter {
+    store: StateStore,
+    checkpoint: CheckpointId,
+    room: Arc<Semaphore>,
+    open: Mutex<OpenFile>,
+}
+
+#[derive(Default)]
+struct OpenFile {
+    number: u32,
+    chunks: Vec<Bytes>,
+    bytes: u64,
+    uploads: JoinSet<Result<()>>,
+}
+
+impl StateWriter {
+    pub fn new(store: StateStore, checkpoint: CheckpointId) -> Self {
+        Self { store, checkpoint, room: Arc::new(Semaphore::new(UPLOADS)), open: Mutex::default() }
+    }
+
+    pub fn checkpoint(&self) -> CheckpointId {
+        self.checkpoint
+    }
+
+    /// Says where the chunk will be once [`finish`](Self::finish) has returned.
+    pub async fn append(&self, chunk: Vec<u8>) -> ChunkRef {
+        let (len, crc32) = (chunk.len() as u32, crc32fast::hash(&chunk));
+        let mut open = self.open.lock().await;
+        let place = ChunkRef { file: open.number, offset: HEADER.len() as u64 + open.bytes, len, crc32 };
+        open.bytes += u64::from(len);
+        open.chunks.push(chunk.into());
+        if open.bytes >= FILE_BYTES {
+            self.upload(&mut open).await;
+        }
+        place
+    }
+
+    /// Returns when every chunk is durable.
+    pub async fn finish(&self) -> Result<()> {
+        let mut open = self.open.lock().await;
+        if !open.chunks.is_empty() {
+            self.upload(&mut open).await;
+        }
+        while let Some(upload) = open.uploads.join_next().await {
+            upload.or_passing("writing state")??;
+        }
+        Ok(())
+    }
+
+    async fn upload(&self, open: &mut OpenFile) {
+        let room = self.room.clone().acquire_owned().await;
+        let (store, path) = (self.store.clone(), self.store.state_path(self.checkpoint, open.number));
+        let payload = [Bytes::from_static(HEADER)].into_iter().chain(open.chunks.drain(..)).collect();
+        open.uploads.spawn(async move {
+            let _room = room;
+            store.put(&path, payload).await
+        });
+        (open.number, open.bytes) = (open.number + 1, 0);
+    }
+}
+
+impl StateStore {
+    pub async fn chunk(&self, checkpoint: CheckpointId, chunk: ChunkRef) -> Result<Bytes> {
+        let path = self.state_path(checkpoint, chunk.file);
+        match self.objects.get_range(&path, chunk.offset..chunk.offset + u64::from(chunk.len)).await {
+            Ok(bytes) if crc32fast::hash(&bytes) == chunk.crc32 => Ok(bytes),
+            Ok(_) | Err(Error::NotFound { .. }) => Err(self.damaged(&path)),
+            Err(_) if self.objects.head(&path).await.is_ok_and(|file| file.size <= chunk.offset) => {
+                Err(self.damaged(&path))
+            }
+            Err(error) => Err(error).or_passing(&self.name),
+        }
+    }
+
+    fn state_path(&self, checkpoint: CheckpointId, file: u32) -> Path {
+        self.path(STATE, &file_name(checkpoint, file))
+    }
+}
+
+pub(super) fn file_name(checkpoint: CheckpointId, file: u32) -> String {
+    format!("{checkpoint}.{file}.state")
+}

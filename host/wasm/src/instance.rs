@@ -1,0 +1,167 @@
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use wasmtime::{Store, Trap};
+use weir_core::{
+    Millis,
+    chain::{Scope, Summary},
+    pipeline::{Limits, Mistake},
+    plugin::Needs,
+};
+
+use crate::{
+    bindings::{
+        self, PluginPre,
+        exports::weir::plugin::operator::{self as wit, Description},
+        weir::plugin::host::{Host, Level},
+    },
+    limits::{MemoryBudget, MemoryLimiter, TICK},
+};
+
+const LONGEST_MESSAGE: usize = 2000;
+const LOG_LINES_A_MINUTE: u32 = 60;
+
+/// Why a call failed. The instance must not be used again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct PluginError(String);
+
+pub enum Piece {
+    Chunk(Vec<u8>),
+    Done(Summary),
+}
+
+pub struct Instance {
+    store: Store<Guest>,
+    exports: bindings::Plugin,
+    time_limit: Duration,
+}
+
+/// The host's side of an instance.
+pub struct Guest {
+    label: String,
+    memory: MemoryLimiter,
+    /// The last error that it logged in this call.
+    last_error: Option<String>,
+    /// When the present minute began, and the lines logged in it.
+    logged: (Instant, u32),
+}
+
+impl Host for Guest {
+    fn log(&mut self, level: Level, message: String) {
+        let (label, message) = (&self.label, printable(&message));
+        if self.logged.0.elapsed() > Duration::from_secs(60) {
+            self.logged = (Instant::now(), 0);
+        }
+        self.logged.1 = self.logged.1.saturating_add(1);
+        match level {
+            _ if self.logged.1 > LOG_LINES_A_MINUTE => {}
+            Level::Debug => tracing::debug!("{label}: {message}"),
+            Level::Info => tracing::info!("{label}: {message}"),
+            Level::Warn => tracing::warn!("{label}: {message}"),
+            Level::Error => tracing::error!("{label}: {message}"),
+        }
+        if level == Level::Error {
+            self.last_error = Some(message);
+        }
+    }
+}
+
+/// A plugin's words on one line, with nothing that a terminal would act on.
+fn printable(text: &str) -> String {
+    text.chars().take(LONGEST_MESSAGE).map(|character| if character.is_control() { ' ' } else { character }).collect()
+}
+
+impl Instance {
+    pub(crate) fn new(
+        linked: &PluginPre<Guest>,
+        label: &str,
+        limits: Limits,
+        budget: &Arc<MemoryBudget>,
+    ) -> Result<Self, PluginError> {
+        let memory = MemoryLimiter::new(limits.memory, budget.clone());
+        let guest = Guest { label: label.to_owned(), memory, last_error: None, logged: (Instant::now(), 0) };
+        let mut store = Store::new(linked.engine(), guest);
+        store.limiter(|guest| &mut guest.memory);
+        let exports = limited(&mut store, limits.time, |store| linked.instantiate(store))?;
+        Ok(Self { store, exports, time_limit: limits.time })
+    }
+
+    pub(crate) fn describe(&mut self) -> Result<Description, PluginError> {
+        self.call(|operator, store| operator.call_describe(store))
+    }
+
+    /// The inner error is a mistake in the config.
+    pub fn open(&mut self, config: &str, key: &[String], seed: u64) -> Result<Result<Needs, Mistake>, PluginError> {
+        let settings = wit::Settings { config: config.to_owned(), key: key.to_vec(), seed };
+        Ok(match self.call(|operator, store| operator.call_open(store, &settings))? {
+            Ok(wit::Needs { key, fields, lookups, time, state_settings }) => {
+                let lookups = lookups.into_iter().map(|lookup| (lookup.table, lookup.by)).collect();
+                Ok(Needs { key, fields, lookups, time, state_settings })
+            }
+            Err(error) => Err(Mistake::new(error.path, printable(&error.message))),
+        })
+    }
+
+    pub fn restore(&mut self, chunk: &[u8], state_version: u32, watermark: Millis) -> Result<(), PluginError> {
+        self.try_call(|operator, store| operator.call_restore(store, chunk, state_version, watermark))
+    }
+
+    pub fn process(&mut self, batch: &[u8]) -> Result<Vec<u8>, PluginError> {
+        self.try_call(|operator, store| operator.call_process(store, batch))
+    }
+
+    pub fn advance(&mut self, watermark: Millis) -> Result<Vec<u8>, PluginError> {
+        self.try_call(|operator, store| operator.call_advance(store, watermark))
+    }
+
+    pub fn snapshot(&mut self, scope: Scope) -> Result<Piece, PluginError> {
+        let scope = match scope {
+            Scope::Full => wit::Scope::Full,
+            Scope::Delta { first, end, of } => wit::Scope::Delta(wit::Slices { first, end, of }),
+        };
+        Ok(match self.try_call(|operator, store| operator.call_snapshot(store, scope))? {
+            wit::Piece::Chunk(chunk) => Piece::Chunk(chunk),
+            wit::Piece::Done(wit::Summary { full, size }) => Piece::Done(Summary { full, size }),
+        })
+    }
+
+    /// The bytes of its linear memories.
+    pub fn memory(&self) -> u64 {
+        self.store.data().memory.used()
+    }
+
+    fn call<T>(
+        &mut self,
+        call: impl FnOnce(&wit::Guest, &mut Store<Guest>) -> wasmtime::Result<T>,
+    ) -> Result<T, PluginError> {
+        limited(&mut self.store, self.time_limit, |store| call(self.exports.weir_plugin_operator(), store))
+    }
+
+    fn try_call<T>(
+        &mut self,
+        call: impl FnOnce(&wit::Guest, &mut Store<Guest>) -> wasmtime::Result<Result<T, String>>,
+    ) -> Result<T, PluginError> {
+        self.call(call)?.map_err(|message| PluginError(printable(&message)))
+    }
+}
+
+/// Runs guest code against the clock, and puts a failure into words.
+fn limited<T>(
+    store: &mut Store<Guest>,
+    limit: Duration,
+    run: impl FnOnce(&mut Store<Guest>) -> wasmtime::Result<T>,
+) -> Result<T, PluginError> {
+    store.set_epoch_deadline(limit.as_millis().div_ceil(TICK.as_millis()) as u64 + 1);
+    store.data_mut().last_error = None;
+    run(store).map_err(|error| {
+        PluginError(match (error.downcast_ref(), store.data_mut().last_error.take()) {
+            (Some(Trap::Interrupt), _) => format!("one call ran for over {limit:?} (the operator's `limits.time`)"),
+            (Some(Trap::UnreachableCodeReached), Some(last_words)) => format!("it trapped: {last_words}"),
+            (Some(trap), _) => format!("it trapped: {trap}"),
+            (None, _) => printable(&error.root_cause().to_string()),
+        })
+    })
+}
