@@ -1,0 +1,29 @@
+//! What the tests, the demo and the benchmark stand on: real servers on loopback, and generated orders.
+//! It shares no code with the host.
+
+pub mod kafka;
+pub mod orders;
+pub mod proxy;
+pub mod redis;
+mod server;
+pub mod weir;
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+pub use xtask::{plugins, root, tools};
+
+/// Asks again and again until there is an answer, for up to two minutes.
+pub fn wait_for<T>(what: &str, mut ask: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match ask()? {
+            Some(answer) => return Ok(answer),
+            None if started.elapsed() > Duration::from_secs(120) => bail!("gave up waiting for {what}"),
+            None => thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}

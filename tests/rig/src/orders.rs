@@ -1,0 +1,162 @@
+//! Generated orders, the five workloads on them, and what each must output.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, ensure};
+use rdkafka::Message;
+use serde_json::{Value, json, value::RawValue};
+
+use crate::{
+    kafka::{Kafka, Record},
+    redis::Redis,
+};
+
+pub const PARTITIONS: i32 = 4;
+const PRODUCTS: u32 = 10_000;
+const CUSTOMERS: u32 = 100_000;
+const CATEGORIES: u32 = 50;
+const WINDOW_MS: i64 = 300_000;
+const START_MS: i64 = 1_767_225_600_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workload {
+    Filter,
+    Lookup,
+    Dedup,
+    Window,
+    Chain,
+}
+
+/// Of an output topic. Only window results have orders and cents.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub records: u64,
+    pub orders: u64,
+    pub cents: u64,
+}
+
+/// A topic of orders, counted as they were made.
+pub struct Orders {
+    pub topic: String,
+    pub count: u64,
+    large: u64,
+    all: Totals,
+    unique: Totals,
+}
+
+impl Workload {
+    pub const ALL: [Self; 5] = [Self::Filter, Self::Lookup, Self::Dedup, Self::Window, Self::Chain];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    fn is_windowed(self) -> bool {
+        matches!(self, Self::Window | Self::Chain)
+    }
+
+    /// The pipeline file, named after its sink.
+    pub fn pipeline(self, source: &str, sink: &str) -> Value {
+        let dedup = json!({"id": "unique", "plugin": "dedup", "key": "order_id", "config": {"ttl": "2h"}});
+        let lookup = json!({"id": "product", "plugin": "lookup", "config": {"table": "products", "by": "product_id", "into": "product"}});
+        let totals = json!({"tumbling": "5m", "aggregates": {"orders": "count", "revenue": "sum(amount)"}});
+        let window = |key| json!({"id": "totals", "plugin": "window", "key": key, "config": totals});
+        let operators = match self {
+            Self::Filter => json!([{"id": "large", "plugin": "filter", "config": {"where": "amount >= 50"}}]),
+            Self::Lookup => json!([lookup]),
+            Self::Dedup => json!([dedup]),
+            Self::Window => json!([window("customer_id")]),
+            Self::Chain => json!([dedup, lookup, window("product.category")]),
+        };
+        let mut pipeline = json!({"name": sink, "source": {"topics": [source]}, "operators": operators, "sinks": [{"kafka": {"topic": sink}}]});
+        if self.is_windowed() {
+            pipeline["source"]["time"] = json!({"field": "ts", "delay": "30s"});
+        }
+        if matches!(self, Self::Lookup | Self::Chain) {
+            pipeline["tables"] = json!({"products": {"key": "product:{}"}});
+        }
+        pipeline
+    }
+
+    /// Adds up the committed records of its sink.
+    pub fn totals(self, kafka: &Kafka, sink: &str) -> Result<Totals> {
+        let mut totals = Totals::default();
+        kafka.visit(sink, |message| {
+            let value = message.payload().context("a record has no value")?;
+            totals.records += 1;
+            if self == Self::Lookup && totals.records % 1000 == 0 {
+                let order: Value = serde_json::from_slice(value)?;
+                ensure!(
+                    order["product"]["name"] == format!("Product {}", order["product_id"]),
+                    "a wrong product in {order}"
+                );
+            }
+            if self.is_windowed() {
+                let result: std::collections::HashMap<&str, &RawValue> = serde_json::from_slice(value)?;
+                totals.orders += result["orders"].get().parse::<u64>()?;
+                let (units, cents) = result["revenue"].get().split_once('.').context("a revenue has no cents")?;
+                ensure!(cents.len() == 2, "the revenue {units}.{cents} is not exact");
+                totals.cents += format!("{units}{cents}").parse::<u64>()?;
+            }
+            Ok(())
+        })?;
+        Ok(totals)
+    }
+}
+
+pub fn load_products(redis: &Redis) -> Result<()> {
+    let mut pipe = redis::pipe();
+    for product in 0..PRODUCTS {
+        let row = [("name", format!("Product {product}")), ("category", format!("category-{}", product % CATEGORIES))];
+        pipe.hset_multiple(format!("product:{product}"), &row).ignore();
+    }
+    Ok(pipe.exec(&mut redis.connect()?)?)
+}
+
+impl Orders {
+    /// Creates the topic, and writes JSON orders of about 200 bytes, `per_second` of them in event time. One in
+    /// twenty repeats the one before, in another partition. Times lag by up to 8 s.
+    pub fn load(kafka: &Kafka, topic: &str, count: u64, per_second: u64, seed: u64) -> Result<Self> {
+        kafka.create_topic(topic, PARTITIONS, &[])?;
+        let mut orders =
+            Self { topic: topic.to_owned(), count, large: 0, all: Totals::default(), unique: Totals::default() };
+        let (mut random, mut value, mut cents) = (fastrand::Rng::with_seed(seed), String::new(), 0);
+        let (mut by_customer, mut by_category) = (HashSet::new(), HashSet::new());
+        let records = (0..count).map(|index| {
+            let now = START_MS + (index * 1000 / per_second) as i64;
+            if index % 20 != 19 {
+                let (customer, product, time) = (random.u32(..CUSTOMERS), random.u32(..PRODUCTS), now - random.i64(0..8192));
+                cents = random.u64(..10_000);
+                value = format!(
+                    r#"{{"order_id":"{:024x}","customer_id":{customer},"product_id":{product},"quantity":{},"amount":{}.{:02},"currency":"EUR","status":"placed","shipping":{{"country":"DE","zip":"{:05}"}},"ts":{time}}}"#,
+                    random.u128(..1 << 96),
+                    random.u8(1..=8),
+                    cents / 100,
+                    cents % 100,
+                    random.u16(..),
+                );
+                (orders.unique.orders, orders.unique.cents) = (orders.unique.orders + 1, orders.unique.cents + cents);
+                by_customer.insert((time / WINDOW_MS, customer));
+                by_category.insert((time / WINDOW_MS, product % CATEGORIES));
+            }
+            orders.large += u64::from(cents >= 5000);
+            (orders.all.orders, orders.all.cents) = (orders.all.orders + 1, orders.all.cents + cents);
+            Record { timestamp: Some(now), ..Record::new((index % PARTITIONS as u64) as i32, &value) }
+        });
+        kafka.write(topic, records)?;
+        (orders.all.records, orders.unique.records) = (by_customer.len() as u64, by_category.len() as u64);
+        Ok(orders)
+    }
+
+    /// What a workload must write.
+    pub fn expected(&self, workload: Workload) -> Totals {
+        let passed = |records| Totals { records, ..Totals::default() };
+        match workload {
+            Workload::Filter => passed(self.large),
+            Workload::Lookup => passed(self.count),
+            Workload::Dedup => passed(self.unique.orders),
+            Workload::Window => self.all,
+            Workload::Chain => self.unique,
+        }
+    }
+}

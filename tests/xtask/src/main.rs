@@ -1,0 +1,93 @@
+//! The chores behind `./x`.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use xtask::{plugins, root, tools};
+
+/// Weir's chores. Each fetches what it lacks into a cache folder.
+#[derive(Parser)]
+#[command(bin_name = "./x")]
+enum Chore {
+    /// Build target/release/weir
+    Build,
+    /// Run an orders pipeline on real servers, kill it in mid-run, and check its totals
+    Demo,
+    /// Run the tests, on real Kafka and Redis
+    Test {
+        /// Also the slowest suites
+        #[arg(long)]
+        all: bool,
+        /// Only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Check formatting and lints, with warnings denied
+    Lint,
+    /// Build the standard plugins into plugins/built
+    Plugins,
+    /// Time Weir beside its peers
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    match Chore::parse() {
+        Chore::Build => build().map(|folder| println!("{}", folder.join("weir").display())),
+        Chore::Demo => run(&mut Command::new(build()?.join("demo"))),
+        Chore::Test { all, filter } => {
+            let only = filter.as_deref().into_iter().chain(all.then_some("--include-ignored"));
+            cargo(&["test", "--locked", "--workspace", "--"].into_iter().chain(only).collect::<Vec<_>>())
+        }
+        Chore::Lint => lint(),
+        Chore::Plugins => build_plugins(),
+        Chore::Bench { options } => run(Command::new(build()?.join("bench")).args(options)),
+    }
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    ensure!(tools::outside_cargo(command).current_dir(root()).status()?.success(), "{command:?} failed");
+    Ok(())
+}
+
+fn cargo(arguments: &[&str]) -> Result<()> {
+    run(Command::new("cargo").args(arguments))
+}
+
+/// Builds for release, and gives the folder of the programs.
+fn build() -> Result<PathBuf> {
+    if fs::read_to_string(root().join("plugins/built").join(plugins::HASH_FILE)).ok() != Some(plugins::sources_hash()?)
+    {
+        build_plugins()?;
+    }
+    // Together, since apart their dependencies would get other features and be built twice.
+    cargo(&["build", "--locked", "--release", "--package", "weir-host", "--package", "weir-bench"])?;
+    Ok(root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join("release"))
+}
+
+fn build_plugins() -> Result<()> {
+    let folder = root().join("plugins/built");
+    plugins::build(&plugins::STANDARD, &folder)?;
+    Ok(fs::write(folder.join(plugins::HASH_FILE), plugins::sources_hash()?)?)
+}
+
+fn lint() -> Result<()> {
+    cargo(&["fmt", "--all", "--check"])?;
+    cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny", "warnings"])?;
+    // The SDK's exports exist only in Wasm.
+    let wasm = [
+        "--target",
+        tools::WASM_TARGET,
+        "--target-dir",
+        "target/plugins",
+        "--package",
+        "dedup",
+        "--package",
+        "weir-sdk",
+    ];
+    run(tools::wasm_cargo()?.args(["clippy", "--locked"]).args(wasm).args(["--", "--deny", "warnings"]))?;
+    tools::jvm_peers().map(drop)
+}

@@ -1,0 +1,86 @@
+//! Builds the workspace's plugins into components.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use anyhow::Result;
+use sha2::{Digest, Sha256};
+use wit_component::ComponentEncoder;
+
+use crate::{
+    root,
+    tools::{self, WASM_TARGET},
+};
+
+pub const STANDARD: [&str; 4] = ["dedup", "filter", "lookup", "window"];
+const FOR_TESTS: [&str; 2] = ["misbehave", "running-total"];
+/// In `plugins/built`: the hash of the sources that the components there were built from.
+pub const HASH_FILE: &str = "sources.sha256";
+
+/// Writes `NAME.wasm` into the folder for each package.
+pub fn build(packages: &[&str], into: &Path) -> Result<()> {
+    let target = root().join("target/plugins");
+    let cargo_home =
+        env::var_os("CARGO_HOME").map_or_else(|| env::home_dir().unwrap_or_default().join(".cargo"), PathBuf::from);
+    let registries = cargo_home.join("registry/src").read_dir().into_iter().flatten().flatten();
+    // Panic messages carry paths, which must not be this machine's.
+    let remaps = registries.map(|registry| format!("--remap-path-prefix={}=crates", registry.path().display()));
+    let flags: Vec<String> = remaps.chain([format!("--remap-path-prefix={}=weir", root().display())]).collect();
+
+    let mut cargo = tools::wasm_cargo()?;
+    tools::outside_cargo(&mut cargo).current_dir(root()).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    cargo.args(["build", "--locked", "--profile", "wasm", "--target", WASM_TARGET, "--target-dir"]).arg(&target);
+    tools::run(cargo.args(packages.iter().flat_map(|package| ["--package", package])))?;
+
+    fs::create_dir_all(into)?;
+    for package in packages {
+        let module =
+            fs::read(target.join(WASM_TARGET).join("wasm").join(format!("{}.wasm", package.replace('-', "_"))))?;
+        fs::write(
+            into.join(format!("{package}.wasm")),
+            ComponentEncoder::default().module(&module)?.validate(true).encode()?,
+        )?;
+    }
+    Ok(())
+}
+
+/// A plugin folder with the plugins of `tests/plugins`, built once for the process.
+pub fn for_tests() -> &'static Path {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        let folder = root().join("target/plugins/for-tests");
+        build(&FOR_TESTS, &folder).expect("the test plugins build");
+        folder
+    })
+}
+
+/// Of every file that goes into the standard plugins.
+pub fn sources_hash() -> Result<String> {
+    fn add(hash: &mut Sha256, path: &Path) -> Result<()> {
+        let file = root().join(path);
+        if file.is_dir() {
+            let mut names: Vec<_> = file.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<Result<_>>()?;
+            names.sort();
+            names
+                .iter()
+                .filter(|&name| name != "tests" && name != "tests.rs")
+                .try_for_each(|name| add(hash, &path.join(name)))?;
+        } else if path
+            .extension()
+            .is_some_and(|extension| ["rs", "toml", "wit"].iter().any(|&source| extension == source))
+        {
+            hash.update(format!("{}\0{}\0", path.display(), fs::read_to_string(file)?.replace("\r\n", "\n")));
+        }
+        Ok(())
+    }
+    let mut hash = Sha256::new();
+    let plugins = STANDARD.map(|name| Path::new("plugins").join(name));
+    [Path::new("wit"), Path::new("sdk")]
+        .into_iter()
+        .chain(plugins.iter().map(|path| &**path))
+        .try_for_each(|path| add(&mut hash, path))?;
+    Ok(hex::encode(hash.finalize()) + "\n")
+}

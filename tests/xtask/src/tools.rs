@@ -1,0 +1,140 @@
+//! Finds the programs that tests and builds need, and fetches those that are lacking into a cache folder.
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use crate::root;
+
+pub const WASM_TARGET: &str = "wasm32-unknown-unknown";
+/// A version for which conda-forge has both the compiler and the Wasm target.
+const CONDA_RUST: &str = "1.96.0";
+const OLDEST_JAVA: u32 = 17;
+
+/// Runs a command to its end, and gives its output.
+pub fn run(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("starting {program}"))?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    ensure!(output.status.success(), "{program} failed:\n{text}");
+    Ok(text)
+}
+
+pub fn cache() -> PathBuf {
+    let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("weir-dev")
+}
+
+/// A folder in the cache, which `fill` makes once, however many processes ask.
+fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    fs::create_dir_all(cache())?;
+    let (folder, complete) = (cache().join(name), cache().join(format!("{name}.complete")));
+    let lock = File::create(cache().join(format!("{name}.lock")))?;
+    lock.lock()?;
+    if !complete.exists() || !folder.exists() {
+        eprintln!("Fetching {name} into {}", folder.display());
+        _ = fs::remove_dir_all(&folder);
+        fill(&folder).with_context(|| format!("fetching {name}"))?;
+        File::create(complete)?;
+    }
+    Ok(folder)
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
+}
+
+/// The `bin` folder of an environment with these conda-forge packages.
+fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let install = |folder: &Path| {
+        let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path);
+        let installer = installer
+            .with_context(|| format!("install {}, or micromamba to have it fetched", packages.join(" and ")))?;
+        run(Command::new(installer)
+            .args(["create", "-y", "-q", "--override-channels", "-c", "conda-forge", "-p"])
+            .arg(folder)
+            .args(packages))
+        .map(drop)
+    };
+    Ok(cached(name, install)?.join("bin"))
+}
+
+pub fn redis_server() -> Result<PathBuf> {
+    on_path("redis-server").map_or_else(|| Ok(conda("redis", &["redis-server"])?.join("redis-server")), Ok)
+}
+
+/// `java`, `javac` or `mvn`, from a JDK that Kafka runs on.
+pub fn jvm_tool(name: &str) -> Result<Command> {
+    let version = || {
+        run(Command::new("javac").arg("-version"))
+            .ok()?
+            .split([' ', '.', '\n'])
+            .find_map(|word| word.parse::<u32>().ok())
+    };
+    if let Some(tool) = on_path(name).filter(|_| version() >= Some(OLDEST_JAVA)) {
+        return Ok(Command::new(tool));
+    }
+    let bin = conda("java", &[&format!("openjdk={OLDEST_JAVA}"), "maven"])?;
+    let mut tool = Command::new(bin.join(name));
+    tool.env("JAVA_HOME", bin.join("../lib/jvm"));
+    Ok(tool)
+}
+
+/// The class path of the dependencies in a `pom.xml`.
+pub fn jars(name: &str, pom: &Path) -> Result<String> {
+    let name = format!("{name}-{}", hex::encode(&Sha256::digest(fs::read(pom)?)[..4]));
+    let copy = |folder: &Path| {
+        let into = format!("-DoutputDirectory={}", folder.display());
+        run(jvm_tool("mvn")?.args(["-q", "-B", "dependency:copy-dependencies", &into, "-f"]).arg(pom)).map(drop)
+    };
+    Ok(format!("{}/*", cached(&name, copy)?.display()))
+}
+
+/// Compiles the Java peers with every lint as an error, and gives their class path.
+pub fn jvm_peers() -> Result<String> {
+    let (folder, classes) = (root().join("tests/bench/jvm"), root().join("target/peers"));
+    let libraries = jars("peers", &folder.join("pom.xml"))?;
+    let sources = folder.join("peers").read_dir()?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
+    // `path` and `classfile` are about the libraries' jars. `serial` asks for versions of classes that are never stored.
+    let lints = ["-Xlint:all,-path,-classfile,-serial", "-Werror", "-proc:none"];
+    run(jvm_tool("javac")?.args(lints).args(["-cp", &libraries, "-d"]).arg(&classes).args(sources))?;
+    Ok(format!("{}:{libraries}", classes.display()))
+}
+
+/// A `cargo` that can build for Wasm: the usual one if it has the target or rustup can add it.
+pub fn wasm_cargo() -> Result<Command> {
+    let has_target = || {
+        let folder = run(Command::new("rustc").args(["--print", "target-libdir", "--target", WASM_TARGET]));
+        folder.is_ok_and(|folder| Path::new(folder.trim()).exists())
+    };
+    fs::create_dir_all(cache())?;
+    let lock = File::create(cache().join("rustup.lock"))?;
+    lock.lock()?;
+    let has_fallback = cache().join("rust.complete").exists();
+    if has_target() || !has_fallback && run(Command::new("rustup").args(["target", "add", WASM_TARGET])).is_ok() {
+        return Ok(Command::new("cargo"));
+    }
+    let bin = conda("rust", &[&format!("rust={CONDA_RUST}"), &format!("rust-std-{WASM_TARGET}={CONDA_RUST}")])?;
+    let path =
+        env::join_paths([bin.clone()].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))?;
+    let mut cargo = Command::new(bin.join("cargo"));
+    cargo.env("RUSTC", bin.join("rustc")).env("PATH", path);
+    Ok(cargo)
+}
+
+/// Removes what Cargo tells the programs that it runs. A build that saw it would think that it had changed.
+pub fn outside_cargo(command: &mut Command) -> &mut Command {
+    let is_cargos = |name: &str| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "OUT_DIR"].iter().any(|prefix| name.starts_with(prefix))
+    };
+    env::vars_os()
+        .filter(|(name, _)| name.to_str().is_some_and(is_cargos))
+        .for_each(|(name, _)| _ = command.env_remove(name));
+    command
+}
