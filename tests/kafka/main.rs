@@ -1,1 +1,11 @@
+//! Tests of `weir run` on Apache Kafka and Redis.
 
+mod cases;
+mod crashes;
+mod job;
+mod lookups;
+mod offsets;
+mod operation;
+mod records;
+mod recovery;
+mod time;

@@ -30,7 +30,8 @@ fn number(text: &[u8], kind: Kind) -> Option<(i64, i64)> {
     if (1..=18).contains(&text.len()) && text.iter().all(u8::is_ascii_digit) {
         return Some((text.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')), 0));
     }
-    if kind != Kind::Number && text.iter().skip(1).any(|byte| !byte.is_ascii_digit() && *byte != b'.') {
+    let is_plain = text.iter().skip(1).all(|byte| byte.is_ascii_digit() || *byte == b'.');
+    if kind != Kind::Number && !(is_plain && text.last().is_some_and(u8::is_ascii_digit)) {
         return None;
     }
     let text = str::from_utf8(text).ok()?;

@@ -89,6 +89,7 @@ impl Kafka {
              transaction.state.log.replication.factor=1
              transaction.state.log.min.isr=1
              transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
+             log.cleaner.backoff.ms=200
              socket.send.buffer.bytes=-1
              socket.receive.buffer.bytes=-1",
             data.display()

@@ -1,6 +1,7 @@
 //! What the tests, the demo and the benchmark stand on: real servers on loopback, and generated orders.
 //! It shares no code with the host.
 
+pub mod cases;
 pub mod kafka;
 pub mod orders;
 pub mod proxy;

@@ -19,7 +19,19 @@ impl Redis {
 
     pub fn start_on(port: u16) -> Result<Self> {
         let (mut command, folder) = (Command::new(tools::redis_server()?), tempfile::tempdir()?.keep());
-        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--dir"]).arg(&folder);
+        command
+            .args([
+                "--bind",
+                "127.0.0.1",
+                "--port",
+                &port.to_string(),
+                "--save",
+                "",
+                "--enable-debug-command",
+                "local",
+                "--dir",
+            ])
+            .arg(&folder);
         Ok(Self { _server: Server::start(&command, &folder, port)?, port })
     }
 

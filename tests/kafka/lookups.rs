@@ -1,0 +1,126 @@
+//! Tables in a real Redis.
+
+use anyhow::Result;
+use serde_json::json;
+use weir_rig::redis::Redis;
+
+use crate::job::Job;
+
+fn looking_up(table: serde_json::Value) -> Result<Job> {
+    let mut job = Job::new(1, json!([{"id": "row", "plugin": "lookup", "config": {"table": "row", "by": "k"}}]))?;
+    job.pipeline["tables"] = json!({"row": table});
+    Ok(job)
+}
+
+fn write(job: &Job, keys: &[&str]) -> Result<()> {
+    job.write(0, keys.iter().map(|key| json!({"k": key})))
+}
+
+fn rows(job: &Job) -> Result<Vec<String>> {
+    Ok(job
+        .results()?
+        .iter()
+        .flat_map(|result| Some(result.split_once(r#""row":"#)?.1.strip_suffix('}')?.to_owned()))
+        .collect())
+}
+
+#[test]
+fn a_row_is_a_hash_a_json_string_or_plain_text() -> Result<()> {
+    let job = looking_up(json!({"key": "t[1]:{}"}))?;
+    job.redis.query::<()>(&["HSET", "t[1]:hash", "a", "1", "b", "\"q\""])?;
+    job.redis.query::<()>(&[
+        "MSET",
+        "t[1]:json",
+        "{\n \"a\": [1.10, \" \"]\n}",
+        "t[1]:text",
+        "007",
+        "t[1]:half",
+        "{oops",
+    ])?;
+    job.redis.query::<()>(&["RPUSH", "t[1]:list", "x"])?;
+    write(&job, &["none"])?;
+    job.run_to_end()?;
+    write(&job, &["hash", "json", "text", "half", "list", "none\r\nFLUSHALL"])?;
+    job.run_to_end()?;
+    assert_eq!(
+        rows(&job)?,
+        ["null", r#"{"a":"1","b":"\"q\""}"#, r#"{"a":[1.10," "]}"#, r#""007""#, r#""{oops""#, "null"]
+    );
+    assert_eq!(job.reasons()?, [("rejected".into(), r#"{"k":"list"}"#.into())]);
+    Ok(())
+}
+
+#[test]
+fn a_row_that_is_added_later_is_found_soon() -> Result<()> {
+    let job = looking_up(json!({"key": "row:{}", "allow_empty": true}))?;
+    let mut weir = job.running(&[])?;
+    write(&job, &["a"])?;
+    job.catch_up(&mut weir)?;
+    job.redis.query::<()>(&["SET", "row:a", "new"])?;
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    write(&job, &["a"])?;
+    job.catch_up(&mut weir)?;
+    assert_eq!(rows(&job)?, ["null", "\"new\""]);
+    Ok(())
+}
+
+#[test]
+fn a_redis_that_is_empty_flushed_down_or_slow_is_waited_for_and_never_a_miss() -> Result<()> {
+    // The pattern also fits Weir's own keys, which are no rows.
+    let mut job = looking_up(json!({"key": "{}"}))?;
+    let mut weir = job.running(&[])?;
+    let mut waits = 0;
+    let mut expect_wait = |job: &Job, weir: &mut weir_rig::weir::Weir, key| {
+        waits += 1;
+        write(job, &[key])?;
+        weir_rig::wait_for("the wait", || {
+            Ok((weir.log().matches("waiting for the table `row`").count() == waits).then_some(()))
+        })
+    };
+    for key in ["empty", "flushed"] {
+        expect_wait(&job, &mut weir, key)?;
+        job.redis.query::<()>(&["SET", key, key])?;
+        job.catch_up(&mut weir)?;
+        job.redis.query::<()>(&["FLUSHALL"])?;
+    }
+
+    let port = std::mem::replace(&mut job.redis, Redis::start()?).port;
+    expect_wait(&job, &mut weir, "down")?;
+    job.redis = Redis::start_on(port)?;
+    job.redis.query::<()>(&["MSET", "down", "down", "slow", "slow"])?;
+    job.catch_up(&mut weir)?;
+
+    job.redis.query::<()>(&["CLIENT", "PAUSE", "1500"])?;
+    write(&job, &["slow", "really missing"])?;
+    job.catch_up(&mut weir)?;
+    assert_eq!(rows(&job)?, ["\"empty\"", "\"flushed\"", "\"down\"", "\"slow\"", "null"]);
+    Ok(())
+}
+
+#[test]
+fn a_redis_that_is_loading_its_data_is_waited_for() -> Result<()> {
+    let (tables, filler) = (Redis::start()?, "x".repeat(1000));
+    let mut job = looking_up(json!({"key": "row:{}", "redis": tables.url()}))?;
+    job.pipeline["tables"]["row"]["cache"] = json!({"size": "1KiB"});
+    let mut connection = tables.connect()?;
+    (0..300).try_for_each(|key| redis::cmd("SET").arg(format!("row:{key}")).arg(&filler).exec(&mut connection))?;
+    let mut weir = job.running(&[])?;
+    tables.query::<()>(&[
+        "CONFIG",
+        "SET",
+        "key-load-delay",
+        "10000",
+        "loading-process-events-interval-bytes",
+        "1024",
+        "rdbcompression",
+        "no",
+    ])?;
+    let reload = std::thread::spawn(move || redis::cmd("DEBUG").arg("RELOAD").exec(&mut connection));
+    weir.until("the loading", || Ok(tables.query::<()>(&["GET", "row:0"]).err().map(drop)))?;
+    job.write(0, (0..300).map(|key| json!({"k": key})))?;
+    weir.until_logged("loading")?;
+    reload.join().expect("no panic")?;
+    job.catch_up(&mut weir)?;
+    assert_eq!(rows(&job)?, vec![format!("\"{filler}\""); 300]);
+    Ok(())
+}
