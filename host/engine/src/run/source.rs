@@ -84,7 +84,7 @@ impl<'a> Source<'a> {
         positions: Vec<PartitionState>,
         committed: &'a AtomicU64,
     ) -> Result<Self> {
-        let mut reader = Reader::new(cluster)?;
+        let mut reader = Reader::new(cluster, WAIT)?;
         reader.assign(positions.iter().map(|state| (&*state.topic, state.partition, state.offset)))?;
         let reading = |state: PartitionState| {
             // A partition that appeared during a bounded run is not part of it.
@@ -127,9 +127,7 @@ impl<'a> Source<'a> {
             }
         };
         self.send_barrier(Some(ending));
-        // Closing the consumer may wait for a broker.
-        let reader = self.reader;
-        thread::spawn(move || drop(reader));
+        self.reader.close();
         Ok(ending)
     }
 

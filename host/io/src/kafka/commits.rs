@@ -40,7 +40,7 @@ fn last_value(cluster: &Cluster, topic: &str, from: Offset, end: Offset) -> Resu
     if from >= end {
         return Ok(None);
     }
-    let mut reader = Reader::new(cluster)?;
+    let mut reader = Reader::new(cluster, Duration::from_millis(2))?;
     reader.assign([(topic, 0, from)].into_iter())?;
     let (mut position, mut last, mut progressed) = (from, None, Instant::now());
     while position < end {
@@ -57,5 +57,6 @@ fn last_value(cluster: &Cluster, topic: &str, from: Offset, end: Offset) -> Resu
             return Err(Fault::passing(format_args!("{topic} cannot be read to its end; a transaction may be open")));
         }
     }
+    reader.close();
     Ok(last)
 }

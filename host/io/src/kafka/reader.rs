@@ -42,8 +42,9 @@ impl Reader {
     /// The most events that one `poll` gives.
     pub const AT_ONCE: usize = 256;
 
-    pub fn new(cluster: &Cluster) -> Result<Self> {
-        let config = cluster.settings.consumer(&cluster.group);
+    /// `patience` is how long the broker may hold a fetch that finds nothing, and so how late an end is noticed.
+    pub fn new(cluster: &Cluster, patience: Duration) -> Result<Self> {
+        let config = cluster.settings.consumer(&cluster.group, patience);
         let consumer: BaseConsumer<_> =
             config.create_with_context(Complaints::default()).or_fatal("the Kafka settings")?;
         // SAFETY: a consumer with a group has this queue.
@@ -54,6 +55,11 @@ impl Reader {
             partitions: Vec::new(),
             indexes: HashMap::new(),
         })
+    }
+
+    /// Closes it without waiting: that takes 100 ms, or longer if a broker is away.
+    pub fn close(self) {
+        std::thread::spawn(move || drop(self));
     }
 
     /// Starts to read more partitions.

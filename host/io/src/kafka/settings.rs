@@ -51,7 +51,7 @@ impl Settings {
         chosen.map_or((interval * 4).clamp(Duration::from_secs(120), Duration::from_secs(900)), Duration::from_millis)
     }
 
-    pub(super) fn consumer(&self, group: &str) -> ClientConfig {
+    pub(super) fn consumer(&self, group: &str, patience: Duration) -> ClientConfig {
         self.config([
             ("group.id", group),
             ("isolation.level", "read_committed"),
@@ -66,7 +66,7 @@ impl Settings {
             ("queued.min.messages", "20000"),
             ("queued.max.messages.kbytes", "16384"),
             ("fetch.queue.backoff.ms", "1"),
-            ("fetch.wait.max.ms", "100"),
+            ("fetch.wait.max.ms", &patience.as_millis().to_string()),
             ("fetch.error.backoff.ms", "100"),
         ])
     }
@@ -90,7 +90,7 @@ impl Settings {
 
     pub(super) fn config<const N: usize>(&self, tuning: [(&str, &str); N]) -> ClientConfig {
         let common =
-            [("bootstrap.servers", &*self.brokers), ("client.id", "weir"), ("reconnect.backoff.max.ms", "1000")];
+            [("bootstrap.servers", &*self.brokers), ("client.id", "weir"), ("reconnect.backoff.ms", "20"), ("reconnect.backoff.max.ms", "1000")];
         let chosen = self.properties.iter().map(|(name, value)| (&**name, &**value));
         let mut config = ClientConfig::new();
         common.into_iter().chain(tuning).chain(chosen).for_each(|(name, value)| _ = config.set(name, value));

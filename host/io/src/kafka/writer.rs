@@ -16,7 +16,7 @@ use rdkafka::{
 use weir_core::{Millis, batch::Header};
 
 use super::{
-    Cluster, Destination, OrKafkaFault,
+    Cluster, Destination, OrKafkaFault, REQUEST_TIMEOUT,
     admin::{Owned, owned_text},
     fault,
 };
@@ -84,7 +84,11 @@ impl Writer {
             handle
                 .ok_or_else(|| Fault::fatal(format_args!("the Kafka settings do not allow writing to {}", topic.name)))
         };
-        let topics = topics.iter().map(handle).collect::<Result<_>>()?;
+        // This also connects to a broker, without which the search for the coordinator sleeps for half a second.
+for topic in topics {
+producer.client().fetch_metadata(Some(&topic.name), REQUEST_TIMEOUT).or_fault("connecting the producer")?;
+}
+let topics = topics.iter().map(handle).collect::<Result<_>>()?;
         let writer = Self { topics, producer, timeout, began: None };
         writer.producer.init_transactions(TRANSACTION_CALL).or_fault("starting a transactional producer")?;
         Ok(writer)
