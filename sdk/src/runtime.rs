@@ -18,6 +18,8 @@ use crate::{
 const TIMERS_AT_ONCE: usize = 4096;
 const ANSWER_BYTES: usize = 256 << 10;
 
+const PREFETCH_ROWS: usize = 64;
+
 pub(crate) struct Runtime<O> {
     operator: O,
     pub setup: Setup,
@@ -52,15 +54,23 @@ impl<O: Operator> Runtime<O> {
         let key = Key { identity: &[], form: &[] };
         let times = Times::default();
         let mut cx = Context { setup, batch: Some(batch), row: 0, key, hash: 0, times, out: &mut out };
+        let key_of = |row| {
+            let cell = batch.cell(0, row).bytes;
+            cell.split_at(cell.len() - setup.key_fields.len())
+        };
+        let mut hashes = [0; PREFETCH_ROWS];
         for row in 0..batch.rows() {
+            if setup.keyed && row % PREFETCH_ROWS == 0 {
+                let hashes = &mut hashes[..PREFETCH_ROWS.min(batch.rows() - row)];
+                hashes.iter_mut().zip(row..).for_each(|(hash, row)| *hash = setup.hasher.hash(key_of(row).0));
+                setup.states.iter().for_each(|(_, state)| state.borrow().prefetch(hashes));
+            }
             cx.row = row;
             if setup.timed {
                 cx.times = batch.times(row);
             }
             if setup.keyed {
-                let cell = batch.cell(0, row).bytes;
-                (cx.key.identity, cx.key.form) = cell.split_at(cell.len() - setup.key_fields.len());
-                cx.hash = setup.hasher.hash(cx.key.identity);
+                ((cx.key.identity, cx.key.form), cx.hash) = (key_of(row), hashes[row % PREFETCH_ROWS]);
             }
             let before = cx.out.answer.size();
             let input = O::Input::deserialize(self.input.row(&batch, setup.keyed.into(), row));

@@ -104,7 +104,7 @@ fn a_plugin_failure_leaves_the_last_checkpoint_intact_and_its_binary_pinned() ->
 #[test]
 fn a_flood_commits_none_of_its_dead_letters() -> Result<()> {
     let mut job = Job::new(1, json!([]))?;
-    job.pipeline["checkpoint"] = json!({"interval": "5s"});
+    job.pipeline["checkpoint"] = json!({"interval": "1ms"});
     job.write(0, (0..3000).map(|line| format!("line {line}")))?;
     job.refuses(&["--until-end"], &["the first 1000 records are all bad", "line 999", "`source.format`"])?;
     assert_eq!(job.dead_letters()?, []);

@@ -45,11 +45,11 @@ fn offsets_edited_by_hand_or_a_redis_ahead_stop_the_start() -> Result<()> {
 
 #[test]
 fn a_deleted_commit_topic_is_never_taken_for_a_first_start() -> Result<()> {
-    let mut job = committed()?.job;
+    let job = committed()?.job;
     KAFKA.delete_topic(&format!("weir.{}.commits", job.name))?;
     job.refuses(&[], &["has no commit, but Redis has checkpoint"])?;
     job.redis.query::<()>(&["FLUSHALL"])?;
-    job.pipeline["source"]["mirror_group"] = json!(format!("{}-other", job.name));
+
     job.refuses(&[], &["has no commit, but the state store has checkpoint"]).map(drop)
 }
 

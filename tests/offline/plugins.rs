@@ -17,6 +17,7 @@ fn a_plugin_that_traps_loops_or_leaks_fails_the_pipeline_by_name() -> Result<()>
     for (action, limits, flag, cause) in [
         ("panic", "{}", "4GiB", "misbehave/src/lib.rs:"),
         ("recurse", "{}", "4GiB", "call stack exhausted"),
+        ("clock", "{}", "4GiB", "wasi:clocks/monotonic-clock"),
         ("loop", "{time: 300ms}", "4GiB", "one call ran for over 300ms"),
         ("leak", "{memory: 32MiB}", "4GiB", "a shard may use 32.0 MiB"),
         ("leak", "{}", "64MiB", "all plugins together may use 64.0 MiB"),

@@ -14,7 +14,7 @@
 //!
 //! Here a cell is its `u32` tag (length * 16 + kind) followed by its bytes.
 
-use crate::{Cell, Kind, Millis};
+use crate::{Cell, Kind, Millis, short};
 
 const HEADER: usize = 12;
 const SET: u8 = 1;
@@ -37,7 +37,9 @@ pub struct AnswerWriter {
 impl AnswerWriter {
     /// An answer that drops every row.
     pub fn new(rows: usize) -> Self {
-        let mut buffer = vec![0; HEADER + rows];
+        // With room for a change to each row, since growing is slow in a guest.
+        let mut buffer = Vec::with_capacity(HEADER + rows * 32);
+        buffer.resize(HEADER + rows, 0);
         buffer[8..HEADER].copy_from_slice(&(rows as u32).to_le_bytes());
         Self { buffer }
     }
@@ -91,7 +93,7 @@ impl AnswerWriter {
 
     #[inline]
     fn cell(&mut self, cell: Cell) -> &mut Self {
-        self.word(cell.kind.tag(cell.bytes.len()).to_le_bytes()).buffer.extend_from_slice(cell.bytes);
+        short::append(&mut self.word(cell.kind.tag(cell.bytes.len()).to_le_bytes()).buffer, cell.bytes);
         self
     }
 }

@@ -7,7 +7,7 @@
 //! the cells' bytes
 //! ```
 
-use crate::{Cell, Kind, Millis};
+use crate::{Cell, Kind, Millis, short};
 
 const HEADER: usize = 16;
 const TIMES: usize = 24;
@@ -51,6 +51,7 @@ impl<'a> BatchWriter<'a> {
     pub fn new(buffer: &'a mut Vec<u8>, rows: usize, columns: usize, timed: bool) -> Self {
         let shape = Shape::new(rows, timed);
         buffer.clear();
+        buffer.reserve(shape.cell(columns, 0) * 3);
         buffer.extend([rows as u32, columns as u32, timed.into(), 0].into_iter().flat_map(u32::to_le_bytes));
         buffer.resize(shape.cell(columns, 0), 0);
         Self { buffer, shape }
@@ -66,7 +67,7 @@ impl<'a> BatchWriter<'a> {
     pub fn set(&mut self, column: usize, row: usize, cell: Cell) {
         let words = [self.buffer.len() as u32, cell.kind.tag(cell.bytes.len())].map(u32::to_le_bytes);
         self.buffer[self.shape.cell(column, row)..][..CELL].copy_from_slice(words.as_flattened());
-        self.buffer.extend_from_slice(cell.bytes);
+        short::append(self.buffer, cell.bytes);
     }
 }
 

@@ -8,7 +8,7 @@
 //! Keys are equal if their identities are, so `1` and `"1"` are one key. Stored state and the choice of
 //! shard depend on the identity: it must never change. A varint is unsigned LEB128.
 
-use crate::{Cell, Kind};
+use crate::{Cell, Kind, short};
 
 /// The most fields that a key may have.
 pub const MAX_FIELDS: usize = 16;
@@ -19,7 +19,7 @@ pub fn write<'a>(out: &mut Vec<u8>, fields: impl Iterator<Item = Cell<'a>> + Clo
     let start = out.len();
     for field in fields.clone() {
         write_varint(out, if field.kind.is_null() { 0 } else { field.bytes.len() + 1 });
-        out.extend_from_slice(field.bytes);
+        short::append(out, field.bytes);
     }
     let identity = out.len() - start;
     fields.for_each(|field| out.push(field.kind as u8));

@@ -7,6 +7,7 @@ mod cell;
 pub mod duration;
 pub mod key;
 pub mod path;
+pub mod short;
 
 pub use cell::{Cell, Kind};
 

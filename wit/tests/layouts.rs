@@ -3,7 +3,7 @@ use weir_wit::{
     Cell, Kind,
     answer::{Answer, AnswerWriter, Change},
     batch::{Batch, BatchWriter, Times},
-    duration, key, path,
+    duration, key, path, short,
 };
 
 fn cells() -> impl Strategy<Value = Vec<(Kind, Vec<u8>)>> {
@@ -87,6 +87,20 @@ fn durations_are_read_as_people_write_them() {
     }
     for text in ["", "10", "m", "-1s", "10M", "1 month", "0.1ms", "9999w", "1h,"] {
         assert!(duration::parse(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn short_strings_are_copied_and_compared_at_every_length() {
+    for len in 0..40 {
+        let (bytes, mut appended): (Vec<u8>, _) = ((1..=len).collect(), vec![9]);
+        short::append(&mut appended, &bytes);
+        assert!(appended[1..] == bytes && short::equal(&appended[1..], &bytes) && !short::equal(&appended, &bytes));
+        for at in 0..bytes.len() {
+            let mut other = bytes.clone();
+            other[at] = 0;
+            assert!(!short::equal(&other, &bytes));
+        }
     }
 }
 

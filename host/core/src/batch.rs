@@ -77,9 +77,11 @@ impl Arena {
     #[inline]
     pub fn push_headers<'a>(&mut self, headers: impl Iterator<Item = Header<'a>>) -> Span {
         let start = self.0.len();
-        for part in headers.flat_map(|(name, value)| [Some(name), value]) {
-            weir_wit::key::write_varint(&mut self.0, part.map_or(0, |part| part.len() + 1));
-            self.0.extend_from_slice(part.unwrap_or_default());
+        for (name, value) in headers {
+            for part in [Some(name), value] {
+                weir_wit::key::write_varint(&mut self.0, part.map_or(0, |part| part.len() + 1));
+                self.0.extend_from_slice(part.unwrap_or_default());
+            }
         }
         Span::new(Kind::Bytes, start, self.0.len() - start)
     }
@@ -129,7 +131,6 @@ pub struct Record {
     pub origin: Option<Origin>,
     /// The index of the operator that made it.
     pub maker: Option<u16>,
-    pub shard: u32,
     pub timestamp: Millis,
     pub key: Span,
     /// As read or made.
@@ -173,6 +174,8 @@ pub struct Batch {
     pub records: Vec<Record>,
     /// The records that are still on their way, in output order.
     pub live: Vec<u32>,
+    /// For each record, its shard in the operator that it is at.
+    pub shards: Vec<u32>,
     /// For each record, if the pipeline uses time.
     pub times: Vec<Times>,
     /// For each record, one for each of the pipeline's `width` columns.
@@ -193,14 +196,15 @@ impl Batch {
     /// Adds a record from the source, whose key, value and headers are in the arena.
     #[inline]
     pub fn push_read(&mut self, origin: Origin, timestamp: Millis, key: Span, value: Span, headers: Span) {
-        let (origin, shard) = (Some(origin), origin.partition);
-        let record =
-            Record { origin, maker: None, shard, timestamp, key, original: value, value, headers, last_edit: None };
+        self.shards.push(origin.partition);
+        let origin = Some(origin);
+        let record = Record { origin, maker: None, timestamp, key, original: value, value, headers, last_edit: None };
         self.records.push(record);
     }
 
     /// Adds a record that an operator made, with no fields read yet, and gives its index.
-    pub fn push_made(&mut self, record: Record, times: Option<Times>) -> u32 {
+    pub fn push_made(&mut self, record: Record, shard: u32, times: Option<Times>) -> u32 {
+        self.shards.push(shard);
         self.records.push(record);
         self.times.extend(times);
         self.cells.resize(self.records.len() * self.width, Span::MISSING);

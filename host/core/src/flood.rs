@@ -9,12 +9,16 @@ use crate::{
 
 const PROBATION: u32 = 1000;
 const WINDOW: u64 = 10_000;
+/// A flood is suspected from the first of these on. The second is how far suspicion can grow.
+const SUSPICION: (f64, f64) = (8.0, 64.0);
 
 pub struct FloodGuard {
     tolerance: Tolerance,
     /// How many records this configuration has seen, while all were dead letters and none was late.
     probation: Option<u32>,
     partitions: Vec<Recent>,
+    /// How many more of the latest records were bad than the tolerated share of them.
+    excess: f64,
 }
 
 #[derive(Clone, Default)]
@@ -33,11 +37,16 @@ pub struct Flood<'a> {
 impl FloodGuard {
     /// `probation` is `Some(0)` for a new configuration, or else what the last checkpoint stored.
     pub fn new(tolerance: Tolerance, probation: Option<u32>) -> Self {
-        Self { tolerance, probation, partitions: Vec::new() }
+        Self { tolerance, probation, partitions: Vec::new(), excess: 0.0 }
     }
 
     pub fn probation(&self) -> Option<u32> {
         self.probation
+    }
+
+    /// Whether records have lately been bad at a rate that, if it lasts, is a flood.
+    pub fn is_suspected(&self) -> bool {
+        self.excess >= SUSPICION.0
     }
 
     /// Judges the next batch, whose dead letters are in the order of their records.
@@ -54,12 +63,16 @@ impl FloodGuard {
             recent.seen += 1;
             let Some(example) = dead_letters.next_if(|dead| dead.record as usize == index) else {
                 self.probation = None;
+                if self.excess > 0.0 {
+                    self.excess -= share;
+                }
                 continue;
             };
             self.probation = self.probation.filter(|_| example.reason != "late").map(|seen| seen + 1);
             if self.probation >= Some(PROBATION) {
                 return Err(Flood { finding: format!("the first {PROBATION} records are all bad"), example });
             }
+            self.excess = SUSPICION.1.min(self.excess + 1.0 - share);
             recent.dead.push_back(recent.seen);
             while recent.dead.pop_front_if(|at| *at + WINDOW <= recent.seen).is_some() {}
             if recent.dead.len() as f64 > share * WINDOW as f64 {

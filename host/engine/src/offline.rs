@@ -53,7 +53,7 @@ impl Offline<'_> {
                 sinks: Vec::new(),
                 store: store.clone(),
                 halt: halt.clone(),
-                pace: Default::default(),
+                gauges: Default::default(),
             };
             let (flow, outputs) = Flow::open(self.workers, setting, partitions.clone(), snapshot);
             let state = Arc::new(StateWriter::new(store.clone(), CheckpointId { generation: 0, sequence }));
@@ -86,7 +86,7 @@ impl Offline<'_> {
 
     /// Submits the records up to the next restore or the end, then a barrier that says which it was.
     fn feed(&self, mut flow: Flow<bool>, input: &mut impl Input, state: &Arc<StateWriter>) -> Result<()> {
-        let (mut batch, mut now) = (flow.batch(), crate::now());
+        let (mut batch, mut now) = (Batch::default(), crate::now());
         for _ in 0..self.restore_every.unwrap_or(usize::MAX) {
             let Some((number, value)) = input.next()? else {
                 flow.submit(batch, Activity::Ended)?;
@@ -99,8 +99,7 @@ impl Offline<'_> {
             let value = batch.arena.push_bytes(Some(value));
             batch.push_read(Origin { partition: 0, offset: Offset(number) }, now, Span::NULL, value, Span::NULL);
             if batch.records.len() == BATCH_RECORDS || batch.arena.0.len() >= BATCH_BYTES {
-                let full = std::mem::replace(&mut batch, flow.batch());
-                flow.submit(full, Activity::All)?;
+                flow.submit(std::mem::take(&mut batch), Activity::All)?;
                 flow.pace(&[true], &mut [false]);
                 now = crate::now();
             }

@@ -1,6 +1,5 @@
 //! Between a record's bytes and the fields that operators see.
 
-pub mod edit;
 pub mod json;
 mod selection;
 pub mod time;

@@ -66,7 +66,7 @@ impl Selection {
     pub fn effect_of(&self, path: &[String]) -> Effect<'_> {
         let mut tree = &self.value;
         for name in path {
-            match tree.child(name) {
+            match tree.child(name.as_bytes()) {
                 _ if tree.column.is_some() => return Effect(Reach::Above),
                 Some(child) => tree = child,
                 None => return Effect(Reach::Nothing),

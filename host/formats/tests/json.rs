@@ -8,7 +8,10 @@ use weir_core::{
     field::Field,
     pipeline::Format,
 };
-use weir_formats::{Selection, edit, json};
+use weir_formats::{
+    Selection,
+    json::{self, edit},
+};
 use weir_wit::{Cell, Kind};
 
 const NAMES: &str = r#"a|b|ab|é|"|b\\"#;
@@ -81,11 +84,11 @@ proptest! {
 
     #[test]
     fn damaged_text_is_refused_when_serde_json_refuses_it(
-        (_, text) in documents(), at: prop::sample::Index, byte in prop::sample::select(b"\"\\{}[],:0-. \n\x00\xff"), path in paths(),
+        (_, text) in documents(), at: prop::sample::Index, byte in prop::sample::select(b"\"\\{}[],:0-+.eu \n\x00\xff"), path in paths(),
     ) {
         let mut text = text.into_bytes();
         *at.get_mut(&mut text) = byte;
-        let valid = serde_json::from_slice::<Value>(&text).is_ok();
+        let valid = str::from_utf8(&text).is_ok_and(|text| serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok());
         prop_assert_eq!(extract(&text, &[path]).is_ok(), valid);
         prop_assert_eq!(json::validate(&text).is_ok(), valid);
     }
@@ -115,5 +118,5 @@ fn an_edit_keeps_the_digits_and_spacing_of_the_rest() {
 
 #[test]
 fn deep_nesting_is_refused() {
-    assert!(extract("[".repeat(1_000_000).as_bytes(), &[]).unwrap_err().contains("recursion limit"));
+    assert!(extract("[".repeat(1_000_000).as_bytes(), &[]).unwrap_err().contains("nested more than 200 deep"));
 }

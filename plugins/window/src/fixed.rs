@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use weir_sdk::prelude::*;
 
 use crate::{
@@ -16,14 +17,50 @@ use crate::{
 
 pub struct FixedWindows {
     calendar: Calendar,
-    /// In order of their windows. A key has a timer at the end of its first open window.
-    panes: KeyedState<VecDeque<Pane>>,
+    /// A key has a timer at the end of its first open window.
+    panes: KeyedState<Panes>,
     timers: Timers,
 }
 
 /// The first and the last window that the totals have yet to count in.
 #[derive(Serialize, Deserialize)]
 struct Pane((Millis, Millis), Totals);
+
+/// In order of their windows. Most records go to the last, which is held apart to spare them a cache miss.
+#[derive(Default, Serialize, Deserialize)]
+struct Panes(VecDeque<Pane>, Option<Pane>);
+
+impl Panes {
+    fn first_window(&self) -> Option<Millis> {
+        self.0.front().or(self.1.as_ref()).map(|pane| pane.0.0)
+    }
+
+    fn pop_first_if_in(&mut self, window: Millis) -> Option<Pane> {
+        (self.first_window() == Some(window)).then(|| self.0.pop_front().or_else(|| self.1.take()))?
+    }
+
+    /// Adds totals to the pane for these windows. True if that pane is new and is now the first.
+    #[inline]
+    fn add(&mut self, windows: (Millis, Millis), totals: &Totals, aggregates: &Aggregates) -> bool {
+        let Self(earlier, last) = self;
+        let pane = match last {
+            Some(last) if last.0 == windows => last,
+            Some(last) if last.0 > windows => match earlier.binary_search_by_key(&windows, |pane| pane.0) {
+                Ok(place) => &mut earlier[place],
+                Err(place) => {
+                    earlier.insert(place, Pane(windows, totals.clone()));
+                    return place == 0;
+                }
+            },
+            _ => {
+                earlier.extend(last.replace(Pane(windows, totals.clone())));
+                return earlier.is_empty();
+            }
+        };
+        aggregates.merge(&mut pane.1, totals);
+        false
+    }
+}
 
 impl FixedWindows {
     pub fn new(calendar: Calendar, setup: &mut Setup) -> Self {
@@ -42,18 +79,8 @@ impl FixedWindows {
             }
             first = self.calendar.next(first);
         }
-        let mut panes = self.panes.get_or_default(cx);
-        match panes.binary_search_by_key(&(first, last), |pane| pane.0) {
-            Ok(place) => aggregates.merge(&mut panes[place].1, aggregates.record()),
-            Err(place) => {
-                if place == 0 {
-                    self.timers.set(cx, self.calendar.end(first));
-                }
-                if panes.capacity() == 0 {
-                    panes.reserve_exact(2);
-                }
-                panes.insert(place, Pane((first, last), aggregates.record().clone()));
-            }
+        if self.panes.get_or_default(cx).add((first, last), aggregates.record(), aggregates) {
+            self.timers.set(cx, self.calendar.end(first));
         }
         closed
     }
@@ -61,24 +88,19 @@ impl FixedWindows {
     /// Emits the key's window that ends at this time.
     pub fn close(&mut self, time: Millis, report: &mut Report, cx: &mut Context) -> Result<()> {
         let Some(mut panes) = self.panes.get_mut(cx) else { return Ok(()) };
-        let Pane((window, _), _) = panes[0];
-        if self.calendar.end(window) <= time {
-            let count = panes.partition_point(|pane| pane.0.0 == window);
-            let mut totals = panes[0].1.clone();
-            panes.range(1..count).for_each(|pane| report.aggregates.merge(&mut totals, &pane.1));
+        if let Some(window) = panes.first_window().filter(|&window| self.calendar.end(window) <= time) {
+            let own: SmallVec<[Pane; 1]> = std::iter::from_fn(|| panes.pop_first_if_in(window)).collect();
+            let mut totals = own[0].1.clone();
+            own[1..].iter().for_each(|pane| report.aggregates.merge(&mut totals, &pane.1));
             report.emit(window, time, &totals, cx)?;
 
             let next = self.calendar.next(window);
-            let living: Vec<Pane> = panes.drain(..count).filter(|pane| pane.0.1 >= next).collect();
-            for Pane((_, last), totals) in living.into_iter().rev() {
-                match panes.binary_search_by_key(&(next, last), |pane| pane.0) {
-                    Ok(place) => report.aggregates.merge(&mut panes[place].1, &totals),
-                    Err(place) => panes.insert(place, Pane((next, last), totals)),
-                }
+            for Pane((_, last), totals) in own.iter().rev().filter(|pane| pane.0.1 >= next) {
+                panes.add((next, *last), totals, &report.aggregates);
             }
         }
-        match panes.front() {
-            Some(Pane((window, _), _)) => self.timers.set(cx, self.calendar.end(*window)),
+        match panes.first_window() {
+            Some(window) => self.timers.set(cx, self.calendar.end(window)),
             None => {
                 drop(panes);
                 self.panes.remove(cx);

@@ -146,6 +146,10 @@ impl<T: Serialize + DeserializeOwned> Stored for Expiring<T> {
         self.table.size()
     }
 
+    fn prefetch(&self, hashes: &[u64]) {
+        self.table.prefetch(hashes);
+    }
+
     fn wake(&self) -> Millis {
         self.table.first_expiry().max(self.next_sweep)
     }

@@ -10,6 +10,7 @@
 //!
 //! Expired entries need no removal: whoever restores them sees that they have expired.
 
+mod index;
 mod keyed;
 mod table;
 mod timers;
@@ -40,7 +41,7 @@ impl KeyHasher {
 
     #[inline]
     pub fn hash(self, key: &[u8]) -> u64 {
-        let mut hasher = foldhash::fast::SeedableRandomState::with_seed(self.seed, self.shared).build_hasher();
+        let mut hasher = foldhash::quality::SeedableRandomState::with_seed(self.seed, self.shared).build_hasher();
         hasher.write(key);
         hasher.finish()
     }
@@ -73,6 +74,9 @@ pub(crate) trait Stored {
     fn wake(&self) -> Millis;
 
     fn expire(&mut self, watermark: Millis);
+
+    /// A hint that records with these hashes are about to be processed.
+    fn prefetch(&self, _hashes: &[u64]) {}
 }
 
 type States = [(String, Rc<RefCell<dyn Stored>>)];

@@ -1,21 +1,19 @@
 //! A hash table that knows what changed since its last snapshot.
 //!
-//! Entries live in pages and never move, so a page can be a slice of a snapshot. The index over them is in
-//! segments that grow one at a time, so no insert pays for the whole table.
+//! Entries live in pages and never move, so a page can be a slice of a snapshot.
 
 use anyhow::Context as _;
-use hashbrown::{HashTable, hash_table};
 use serde::{Serialize, de::DeserializeOwned};
 use weir_wit::{
     END_OF_TIME,
     key::{read_varint, write_varint},
+    short,
 };
 
-use super::{CHUNK_BYTES, KeyHasher, Scope};
+use super::{CHUNK_BYTES, KeyHasher, Scope, index::Index};
 use crate::{Millis, Result};
 
 const PAGE: usize = 256;
-const SEGMENTS: usize = 16;
 const INLINE_KEY: usize = 30;
 
 /// An entry's page times `PAGE`, plus its place there.
@@ -23,8 +21,7 @@ pub(super) type Slot = u32;
 
 pub(super) struct Table<T> {
     hasher: KeyHasher,
-    /// The low half of each key's hash, and its slot.
-    index: [HashTable<(u32, Slot)>; SEGMENTS],
+    index: Index,
     pages: Vec<Page<T>>,
     free: Vec<Slot>,
     /// The stored keys that were removed since the last snapshot, as a chunk spells them.
@@ -35,10 +32,12 @@ pub(super) struct Table<T> {
     sample: (u64, u64),
 }
 
+/// In this order, so that reading the key and the expiry brings the value into the cache.
+#[repr(C)]
 pub(super) struct Entry<T> {
     key: StoredKey,
-    pub expiry: Millis,
     pub value: T,
+    pub expiry: Millis,
 }
 
 enum StoredKey {
@@ -88,20 +87,9 @@ impl StoredKey {
             return Self::Boxed(key.into());
         }
         let mut bytes = [0; INLINE_KEY];
-        bytes[..key.len()].copy_from_slice(key);
+        short::copy(&mut bytes[..key.len()], key);
         Self::Inline { len: key.len() as u8, bytes }
     }
-}
-
-#[inline]
-fn segment(hash: u64) -> usize {
-    (hash >> 32) as usize % SEGMENTS
-}
-
-/// hashbrown uses both ends of a word, which has 32 or 64 bits.
-#[inline]
-fn spread(half: u32) -> u64 {
-    u64::from(half) << 32 | u64::from(half)
 }
 
 #[inline]
@@ -116,8 +104,8 @@ fn entry_at<T>(pages: &[Page<T>], slot: Slot) -> Option<&Entry<T>> {
 }
 
 #[inline]
-fn holds<T>(pages: &[Page<T>], &(half, slot): &(u32, Slot), hash: u64, key: &[u8]) -> bool {
-    half == hash as u32 && entry_at(pages, slot).is_some_and(|entry| entry.key() == key)
+fn holds<T>(pages: &[Page<T>], slot: Slot, key: &[u8]) -> bool {
+    entry_at(pages, slot).is_some_and(|entry| short::equal(entry.key(), key))
 }
 
 impl<T> Table<T> {
@@ -128,17 +116,25 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn find(&self, hash: u64, key: &[u8]) -> Option<Slot> {
-        let found = self.index[segment(hash)].find(spread(hash as u32), |item| holds(&self.pages, item, hash, key));
-        found.map(|&(_, slot)| slot)
+        self.index.find(hash, |slot| holds(&self.pages, slot, key)).ok()
+    }
+
+    /// Reads the memory that these keys will need. The reads do not wait for one another, as they would between
+    /// one record's work and the next.
+    pub fn prefetch(&self, hashes: &[u64]) {
+        self.index.prefetch(hashes);
+        let likely = hashes.iter().flat_map(|&hash| self.index.find(hash, |_| true).ok());
+        std::hint::black_box(
+            likely.flat_map(|slot| self.get(slot)).fold(0, |all, entry| all ^ entry.expiry ^ entry.key().len() as i64),
+        );
     }
 
     /// The key's slot, and whether it was just added. Follow a new one with `write_to`.
     #[inline]
     pub fn find_or_add(&mut self, hash: u64, key: &[u8], value: impl FnOnce() -> T) -> (Slot, bool) {
-        let is_key = |item: &_| holds(&self.pages, item, hash, key);
-        let vacant = match self.index[segment(hash)].entry(spread(hash as u32), is_key, |&(half, _)| spread(half)) {
-            hash_table::Entry::Occupied(found) => return (found.get().1, false),
-            hash_table::Entry::Vacant(vacant) => vacant,
+        let vacancy = match self.index.find(hash, |slot| holds(&self.pages, slot, key)) {
+            Ok(slot) => return (slot, false),
+            Err(vacancy) => vacancy,
         };
         let entry = Some(Entry { key: StoredKey::new(key), expiry: Millis::MIN, value: value() });
         let slot = if let Some(slot) = self.free.pop() {
@@ -154,7 +150,7 @@ impl<T> Table<T> {
             self.pages[last].entries.push(entry);
             (last * PAGE + self.pages[last].entries.len() - 1) as Slot
         };
-        vacant.insert((hash as u32, slot));
+        self.index.insert(vacancy, hash, slot);
         (slot, true)
     }
 
@@ -193,9 +189,7 @@ impl<T> Table<T> {
         let page = &mut self.pages[page];
         let entry = page.entries[place].take().expect("the slot is in use");
         page.stored.set(place, false);
-        let hash = self.hasher.hash(entry.key());
-        let indexed = self.index[segment(hash)].find_entry(spread(hash as u32), |item| item.1 == slot);
-        indexed.expect("every entry is indexed").remove();
+        self.index.remove(self.hasher.hash(entry.key()), slot);
         self.free.push(slot);
         entry
     }
@@ -228,8 +222,7 @@ impl<T> Table<T> {
     }
 
     pub fn size(&self) -> u64 {
-        let entries: usize = self.index.iter().map(HashTable::len).sum();
-        entries as u64 * self.sample.0.div_ceil(self.sample.1.max(1))
+        self.index.len() as u64 * self.sample.0.div_ceil(self.sample.1.max(1))
     }
 }
 
@@ -252,10 +245,12 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
                 continue;
             }
             let before = chunk.len();
+            // Growing by doubling would copy a large chunk several times.
+            chunk.reserve(if before > CHUNK_BYTES / 16 { CHUNK_BYTES / 8 * 9 - before } else { 0 });
             for (place, entry) in page.entries.iter().enumerate() {
                 let Some(entry) = entry.as_ref().filter(|_| whole || page.changed.get(place)) else { continue };
                 write_varint(chunk, entry.key().len() * 2);
-                chunk.extend_from_slice(entry.key());
+                short::append(chunk, entry.key());
                 chunk.extend_from_slice(&entry.expiry.to_le_bytes());
                 rmp_serde::encode::write_named(chunk, &entry.value)?;
                 page.stored.set(place, true);

@@ -49,7 +49,11 @@ fn main() -> Result<()> {
 }
 
 fn run(command: &mut Command) -> Result<()> {
-    ensure!(tools::outside_cargo(command).current_dir(root()).status()?.success(), "{command:?} failed");
+    ensure!(
+        tools::outside_cargo(command).current_dir(root()).status()?.success(),
+        "{} failed",
+        command.get_program().display()
+    );
     Ok(())
 }
 

@@ -28,12 +28,8 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let (name, mut text) = (path.display().to_string(), String::new());
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text))
-            .context(name.clone())?;
-        ensure!(text.len() <= MAX_BYTES, "{name} is larger than the limit of 1 MiB");
-        let text = text.trim_start_matches('\u{feff}');
+        let name = path.display().to_string();
+        let text = &read_text(path).context(name.clone())?;
         let (secrets, masked) = Secrets::new(path.parent().unwrap_or(Path::new("")), text);
         let mut document = Self { name, text: masked, root: Value::Null, places: HashMap::new(), secrets };
 
@@ -101,6 +97,14 @@ impl Document {
             }
         }
     }
+}
+
+/// A small text file, without its byte order mark.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut text = String::new();
+    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_string(&mut text)?;
+    ensure!(text.len() <= MAX_BYTES, "it is larger than the limit of 1 MiB");
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 enum Node {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use weir_core::pipeline::Mistake;
 
-use super::Result;
+use super::{Result, document::read_text};
 
 const MASK: &str = "***";
 /// Hiding a shorter value would garble a message, and show the value by where it did.
@@ -59,8 +59,8 @@ impl Secrets {
             let (reference, rest) = after.split_once('}').ok_or_else(bad)?;
             let value = match reference.split_once(':').ok_or_else(bad)? {
                 ("env", name) => std::env::var(name).map_err(|_| format!("the variable {name} is not set")),
-                ("file", file) => std::fs::read_to_string(self.folder.join(file))
-                    .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+                ("file", file) => read_text(&self.folder.join(file))
+                    .map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
                     .map_err(|error| format!("the file {file} cannot be read: {error}")),
                 _ => return Err(bad()),
             };

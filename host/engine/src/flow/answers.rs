@@ -9,11 +9,15 @@ use weir_core::{
     pipeline::Format,
     time::EVENT_TIMES,
 };
-use weir_formats::{Effect, edit::Editor, json};
+use weir_formats::{
+    Effect,
+    json::{self, edit::Editor},
+};
 use weir_wit::{
     Cell, Kind,
     answer::{Answer, Change},
     batch::Times,
+    short,
 };
 
 use crate::{Plan, plan::OperatorPlan};
@@ -144,7 +148,7 @@ impl<'a> Answers<'a> {
     #[inline]
     fn edit(&mut self, index: u32, path: &[u8], value: Span) -> Result<(), String> {
         let (path, effect) = match &self.last_path {
-            Some((last, known)) if last == path => *known,
+            Some((last, known)) if short::equal(last, path) => *known,
             _ => self.learn_path(path)?,
         };
         let record = &mut self.batch.records[index as usize];
@@ -206,7 +210,6 @@ impl<'a> Answers<'a> {
         let record = Record {
             origin: leader.and_then(|leader| batch.records[leader as usize].origin),
             maker: Some(self.index as u16),
-            shard: shard as u32,
             timestamp: NO_TIMESTAMP,
             key,
             original: value,
@@ -220,7 +223,7 @@ impl<'a> Answers<'a> {
             Some(times) => times,
             None => Times { event: time, stream: time.clamp(before, after), watermark: before },
         });
-        let record = batch.push_made(record, times);
+        let record = batch.push_made(record, shard as u32, times);
         batch.tallies[self.index].made += 1;
         match (self.operator.downstream.decode(batch, record, format), leader) {
             (Err(why), _) => batch.reject(record, stage, "decode", why),

@@ -12,12 +12,16 @@ pub fn assign_shards(operator: &OperatorPlan, batch: &mut Batch) {
     let (live, base) = (std::mem::take(&mut batch.live), batch.arena.0.len());
     let mut keys = Vec::with_capacity(live.len() * 32);
     for &record in &live {
-        let (start, fields) = (keys.len(), &fields[batch.topic_of(record)]);
-        let identity = key::write(&mut keys, fields.iter().map(|&field| batch.cell(record, field)));
-        batch.records[record as usize].shard = (xxh3_64(&keys[start..][..identity]) >> 32) as u32 % shards;
+        let (start, of_topic) = (keys.len(), &fields[if fields.len() == 1 { 0 } else { batch.topic_of(record) }]);
+        key::write(&mut keys, of_topic.iter().map(|&field| batch.cell(record, field)));
         batch.set_cell(record, *column, Span::new(Kind::Bytes, base + start, keys.len() - start));
     }
     batch.arena.0.extend_from_slice(&keys);
+    // In a pass of its own, since reading bytes that were only just written stalls the CPU.
+    for &record in &live {
+        let key = batch.cell(record, *column).bytes;
+        batch.shards[record as usize] = (xxh3_64(&key[..key.len() - fields[0].len()]) >> 32) as u32 % shards;
+    }
     batch.live = live;
 }
 
@@ -29,7 +33,7 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(batch: &Batch, shards: usize) -> Self {
-        let shard_of = |record: u32| batch.records[record as usize].shard as usize;
+        let shard_of = |record: u32| batch.shards[record as usize] as usize;
         let (mut rows, mut ends, mut start) = (vec![0; batch.live.len()], vec![0; shards], 0);
         batch.live.iter().for_each(|&record| ends[shard_of(record)] += 1);
         ends.iter_mut().for_each(|count| start += std::mem::replace(count, start));
@@ -47,17 +51,21 @@ impl Routes {
     }
 }
 
-/// Writes the rows as the plugin is to see them.
-pub fn pack(operator: &OperatorPlan, batch: &Batch, rows: &[u32], buffer: &mut Vec<u8>) {
-    let mut writer = BatchWriter::new(buffer, rows.len(), operator.input.len(), operator.needs.time);
-    for (row, &record) in rows.iter().enumerate() {
-        if operator.needs.time {
-            writer.set_times(row, batch.times[record as usize]);
+/// Writes each shard's rows as its plugin is to see them. One pass serves all, so the batch is read in order.
+pub fn pack(operator: &OperatorPlan, batch: &Batch, routes: &Routes, buffers: &mut Vec<Vec<u8>>) {
+    buffers.resize_with(buffers.len().max(routes.ends.len()), Vec::new);
+    let (columns, timed) = (operator.input.len(), operator.needs.time);
+    let start = |(buffer, shard)| (BatchWriter::new(buffer, routes.rows(shard).len(), columns, timed), 0);
+    let mut writers: Vec<_> = buffers.iter_mut().zip(0..routes.ends.len()).map(start).collect();
+    for &record in &batch.live {
+        let ((writer, row), cells) = (&mut writers[batch.shards[record as usize] as usize], batch.row(record));
+        if timed {
+            writer.set_times(*row, batch.times[record as usize]);
         }
-        let cells = batch.row(record);
         for (column, &source) in operator.input.iter().enumerate() {
-            writer.set(column, row, batch.arena.get(cells[source]));
+            writer.set(column, *row, batch.arena.get(cells[source]));
         }
+        *row += 1;
     }
 }
 

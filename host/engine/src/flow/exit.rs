@@ -1,6 +1,6 @@
 //! The end of a flow: records are encoded, checked, counted and queued for whoever writes them.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, atomic::Ordering::Relaxed, mpsc};
 
 use tokio::sync::Semaphore;
 use weir_core::{
@@ -10,7 +10,7 @@ use weir_core::{
     tally::Tally,
     time::Watermarks,
 };
-use weir_formats::edit::Editor;
+use weir_formats::json::edit::Editor;
 use weir_io::{Fault, Result, kafka::Destination};
 
 use super::{Output, Setting, Snapshot};
@@ -50,8 +50,9 @@ impl<M> Exit<M> {
         Self { outputs, room: Arc::new(Semaphore::new(BUFFER_BYTES)), flood, tally: Tally::default() }
     }
 
-    pub async fn deliver(&mut self, plan: &Plan, mut batch: Batch) -> Result<()> {
-        self.flood.check(&batch).map_err(|flood| explain(plan, &batch, flood))?;
+    pub async fn deliver(&mut self, setting: &Setting, mut batch: Batch) -> Result<()> {
+        self.flood.check(&batch).map_err(|flood| explain(&setting.plan, &batch, flood))?;
+        setting.gauges.flood_suspected.store(self.flood.is_suspected(), Relaxed);
         self.tally.count(&batch);
         if batch.live.is_empty() && batch.dead_letters.is_empty() {
             return Ok(());

@@ -12,18 +12,20 @@ mod intake;
 mod lookups;
 mod relay;
 mod shard;
+mod sizing;
 mod ticket;
 
 use std::{
     collections::BTreeMap,
     panic::AssertUnwindSafe,
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, Mutex, atomic::AtomicBool, mpsc},
 };
 
 use exit::Exit;
 use futures_util::FutureExt;
 use relay::Relay;
 use shard::Shard;
+pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
 use ticket::Ticket;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use weir_core::{
@@ -37,18 +39,45 @@ use weir_core::{
 };
 use weir_io::{
     Fault, Result,
-    kafka::Destination,
+    kafka::{Destination, Fetched},
     redis::Table,
     store::{StateStore, StateWriter},
 };
 
 use crate::{Plan, Workers, halt::Halt, lock};
 
-/// A batch is closed at this many records, or bytes.
-pub const BATCH_RECORDS: usize = 4096;
-pub const BATCH_BYTES: usize = 1 << 20;
 /// Batches in flight besides one for each thread: they cover the round trips of lookups.
 const SPARE_BATCHES: usize = 4;
+
+/// Source records in any form. They become a batch on a worker.
+pub trait Records: Send + 'static {
+    /// Of each record.
+    fn partitions(&self) -> impl Iterator<Item = u32>;
+
+    fn into_batch(self, partitions: Arc<[Partition]>) -> Batch;
+}
+
+impl Records for Batch {
+    fn partitions(&self) -> impl Iterator<Item = u32> {
+        self.shards.iter().copied()
+    }
+
+    fn into_batch(self, partitions: Arc<[Partition]>) -> Batch {
+        Self { partitions, ..self }
+    }
+}
+
+impl Records for Fetched {
+    fn partitions(&self) -> impl Iterator<Item = u32> {
+        self.partitions()
+    }
+
+    fn into_batch(self, partitions: Arc<[Partition]>) -> Batch {
+        let mut batch = Batch::new(partitions);
+        self.copy_into(&mut batch);
+        batch
+    }
+}
 
 /// What all of a flow's tasks share.
 pub struct Setting {
@@ -58,7 +87,16 @@ pub struct Setting {
     pub sinks: Vec<Destination>,
     pub store: StateStore,
     pub halt: Halt,
-    pub pace: Mutex<Pace>,
+    pub gauges: Gauges,
+}
+
+/// What a flow has learned that those before and after it act on.
+#[derive(Default)]
+pub struct Gauges {
+    pace: Mutex<Pace>,
+    pub batch_size: sizing::BatchSize,
+    /// The latest records look like the start of a flood.
+    pub flood_suspected: AtomicBool,
 }
 
 /// The state of a flow between two batches.
@@ -124,16 +162,11 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
         (Self { setting, partitions, workers, room, watermarks: Relay::new(from.watermarks), shards, exit }, outputs)
     }
 
-    /// An empty batch to fill and submit.
-    pub fn batch(&self) -> Batch {
-        Batch::new(self.partitions.clone())
-    }
-
-    /// Sends a batch on its way. It blocks while the flow is full.
-    pub fn submit(&mut self, batch: Batch, activity: Activity) -> Result<()> {
+    /// Sends records on their way. It blocks while the flow is full.
+    pub fn submit(&mut self, records: impl Records, activity: Activity) -> Result<()> {
         let room = self.workers.io().block_on(self.setting.halt.or(self.room.clone().acquire_owned()))?;
         let mut present = vec![false; self.partitions.len()];
-        batch.records.iter().for_each(|record| present[record.shard as usize] = true);
+        records.partitions().for_each(|partition| present[partition as usize] = true);
         // A partition's own shard can be left out, so long as no timer may give it work.
         let mut needs_all = false;
         let leases = self.setting.plan.operators.iter().zip(&mut self.shards).map(|(operator, shards)| {
@@ -145,7 +178,10 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
                 .collect()
         });
         let ticket = Ticket::new(self.setting.clone(), self.watermarks.lease(), leases.collect(), self.exit.lease());
-        let run = async move |(ticket, _room): &mut (Ticket<M>, _)| ticket.run(batch, activity).await;
+        let partitions = self.partitions.clone();
+        let run = async move |(ticket, _room): &mut (Ticket<M>, _)| {
+            ticket.run(records.into_batch(partitions), activity).await
+        };
         self.workers.spawn(guarded(self.setting.halt.clone(), (ticket, room), run)).detach();
         Ok(())
     }
@@ -200,7 +236,7 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
 
     /// Updates which partitions are too far ahead to be read.
     pub fn pace(&self, at_end: &[bool], paused: &mut [bool]) {
-        lock(&self.setting.pace).decide(at_end, paused);
+        lock(&self.setting.gauges.pace).decide(at_end, paused);
     }
 }
 

@@ -1,14 +1,17 @@
 //! One batch's way through a flow.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use weir_core::{
     Millis,
-    batch::Batch,
+    batch::{Batch, MAX_BATCH_BYTES},
     time::{Activity, START_OF_TIME, Watermarks},
 };
-use weir_io::Result;
+use weir_io::{Fault, Result};
 
 use super::{
     Setting,
@@ -29,8 +32,10 @@ pub struct Ticket<M> {
     exit: Option<Lease<Exit<M>>>,
     /// The operators' watermark before and after this batch.
     span: (Millis, Millis),
-    /// For the batch that a plugin is given.
-    packed: Vec<u8>,
+    /// For each shard, the batch that it is given.
+    packed: Vec<Vec<u8>>,
+    /// Spent in `process`.
+    plugin_time: Duration,
 }
 
 impl<M: Send + 'static> Ticket<M> {
@@ -41,11 +46,24 @@ impl<M: Send + 'static> Ticket<M> {
         exit: Lease<Exit<M>>,
     ) -> Self {
         let span = (START_OF_TIME, START_OF_TIME);
-        Self { setting, watermarks: Some(watermarks), shards, exit: Some(exit), span, packed: Vec::new() }
+        Self {
+            setting,
+            watermarks: Some(watermarks),
+            shards,
+            exit: Some(exit),
+            span,
+            packed: Vec::new(),
+            plugin_time: Duration::ZERO,
+        }
     }
 
     pub async fn run(&mut self, mut batch: Batch, activity: Activity) -> Result<()> {
         let plan = &self.setting.plan;
+        if batch.arena.0.len() > MAX_BATCH_BYTES {
+            return Err(Fault::fatal(
+                "the records of one Kafka fetch take over 2 GiB; lower the property fetch.max.bytes",
+            ));
+        }
         intake::decode(plan, &mut batch);
 
         let watermarks = self.watermarks.as_mut().expect("run once").hold().await?;
@@ -53,7 +71,7 @@ impl<M: Send + 'static> Ticket<M> {
             self.span.0 = watermarks.operators;
             watermarks.stamp(&mut batch, &plan.pipeline.source.topics, &activity);
             self.span.1 = watermarks.operators;
-            lock(&self.setting.pace).observe(&batch, &watermarks.partitions);
+            lock(&self.setting.gauges.pace).observe(&batch, &watermarks.partitions);
         }
         self.watermarks.take().expect("run once").pass();
         self.go_on(0, batch, true).await
@@ -69,7 +87,7 @@ impl<M: Send + 'static> Ticket<M> {
             for (index, operator) in setting.plan.operators.iter().enumerate().skip(first) {
                 batch.tallies[index].received += batch.live.len() as u64;
                 exchange::assign_shards(operator, &mut batch);
-                lookups::fill(&setting, index, &mut batch, Instant::now()).await?;
+                lookups::fill(&setting, index, &mut batch).await?;
                 while self.visit_shards(index, &mut batch, last).await? {
                     let mut next = Batch::new(batch.partitions.clone());
                     intake::decode(&setting.plan, &mut next);
@@ -77,7 +95,8 @@ impl<M: Send + 'static> Ticket<M> {
                 }
             }
             exit::encode(&setting, &mut batch);
-            self.exit.as_mut().expect("the last piece is last").hold().await?.deliver(&setting.plan, batch).await?;
+            setting.gauges.batch_size.observe(batch.read(), batch.arena.0.len(), self.plugin_time);
+            self.exit.as_mut().expect("the last piece is last").hold().await?.deliver(&setting, batch).await?;
             if last {
                 self.exit.take().expect("just held").pass();
             }
@@ -90,16 +109,16 @@ impl<M: Send + 'static> Ticket<M> {
     async fn visit_shards(&mut self, index: usize, batch: &mut Batch, last: bool) -> Result<bool> {
         let (plan, leases) = (&self.setting.plan, &mut self.shards[index]);
         let (operator, routes) = (&plan.operators[index], Routes::new(batch, leases.len()));
+        exchange::pack(operator, batch, &routes, &mut self.packed);
         let (mut answers, mut pending) = (Answers::new(plan, index, batch, self.span), false);
         for (number, turn) in leases.iter_mut().enumerate() {
             let rows = routes.rows(number);
             let Some(lease) = turn.as_mut().filter(|_| last || !rows.is_empty()) else { continue };
-            if !rows.is_empty() {
-                exchange::pack(operator, answers.batch, rows, &mut self.packed);
-            }
             let shard = lease.hold().await?;
             if !rows.is_empty() {
-                let processed = shard.process(&self.packed, |answer| answers.apply(number, rows, answer));
+                let started = Instant::now();
+                let processed = shard.process(&self.packed[number], |answer| answers.apply(number, rows, answer));
+                self.plugin_time += started.elapsed();
                 processed.map_err(|why| shard.failure(operator, &exchange::describe(answers.batch, rows), why))?;
             }
             if last && operator.needs.time && shard.is_due(self.span.1) {

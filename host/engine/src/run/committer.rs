@@ -11,7 +11,7 @@ use std::{
         atomic::{AtomicU64, Ordering::Relaxed},
         mpsc::{Receiver, RecvTimeoutError},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use weir_core::{
@@ -27,12 +27,12 @@ use weir_io::{
 
 use super::{Run, dead_letters, followers::Followers, takeover::Claim};
 use crate::{
-    flow::{Output, Snapshot},
-    halt::Halt,
+    flow::{Output, Setting, Snapshot},
     lock,
 };
 
 const WAIT: Duration = Duration::from_millis(200);
+const FLOOD_VERDICT: Duration = Duration::from_secs(1);
 
 /// What the source knows at a barrier.
 pub struct Mark {
@@ -53,7 +53,7 @@ pub struct Committer<'a> {
     /// The last committed checkpoint.
     pub parent: Option<Arc<Manifest>>,
     pub followers: Followers,
-    pub halt: &'a Halt,
+    pub flow: &'a Setting,
     /// The sequence number of this attempt's last commit.
     pub committed: &'a AtomicU64,
 }
@@ -66,7 +66,7 @@ impl Committer<'_> {
             if self.writer.open_for() > self.timeout() / 2 {
                 self.run.budget.store((records.min(self.run.budget.load(Relaxed)) / 4).max(1), Relaxed);
             }
-            self.halt.fail(fault);
+            self.flow.halt.fail(fault);
             self.writer.abandon();
         }
         self.run.host.workers.io().block_on(self.followers.finish());
@@ -75,7 +75,7 @@ impl Committer<'_> {
     /// `records` counts the input behind the open transaction's output.
     fn write_all(&mut self, outputs: &Receiver<Output<Mark>>, records: &mut usize) -> Result<()> {
         loop {
-            self.halt.check()?;
+            self.flow.halt.check()?;
             self.writer.check(Duration::ZERO)?;
             match outputs.recv_timeout(WAIT) {
                 Ok(Output::Batch(batch, _room)) => {
@@ -83,12 +83,16 @@ impl Committer<'_> {
                     self.write(&batch)?;
                 }
                 Ok(Output::Barrier(mark, snapshot, tally)) => {
-                    let (last, was_quick) = (mark.last, self.writer.open_for() < self.timeout() / 4);
+                    let (last, has_room) = (mark.last, tally.read > 0 && self.writer.open_for() < self.timeout() / 4);
+                    if !last {
+                        self.await_flood_verdict()?;
+                    }
                     self.commit(mark, snapshot, tally)?;
                     if last {
                         return Ok(());
                     }
-                    if std::mem::take(records) > 0 && was_quick {
+                    *records = 0;
+                    if has_room {
                         self.run.budget.store(self.run.budget.load(Relaxed).saturating_mul(2), Relaxed);
                     }
                 }
@@ -99,11 +103,24 @@ impl Committer<'_> {
         }
     }
 
+    /// Gives the flow a moment to find out whether the dead letters just written begin a flood, which would halt it.
+    fn await_flood_verdict(&self) -> Result<()> {
+        let deadline = Instant::now() + FLOOD_VERDICT.min(self.timeout() / 10);
+        while self.flow.gauges.flood_suspected.load(Relaxed)
+            && Instant::now() < deadline
+            && self.flow.halt.check().is_ok()
+        {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.flow.halt.check()
+    }
+
     fn write(&mut self, batch: &Batch) -> Result<()> {
         let (arena, sinks) = (&batch.arena, self.destinations.sinks.len());
-        for record in batch.live.iter().map(|&index| &batch.records[index as usize]) {
-            let lane =
-                record.origin.map_or(record.shard, |origin| batch.partitions[origin.partition as usize].number as u32);
+        for (record, shard) in
+            batch.live.iter().map(|&index| (&batch.records[index as usize], batch.shards[index as usize]))
+        {
+            let lane = record.origin.map_or(shard, |origin| batch.partitions[origin.partition as usize].number as u32);
             let timestamp = Some(record.timestamp).filter(|&timestamp| timestamp != NO_TIMESTAMP);
             let (key, value) = (arena.bytes(record.key), arena.bytes(record.value));
             for topic in 0..sinks {

@@ -178,7 +178,7 @@ impl Run<'_> {
             sinks: destinations.sinks.clone(),
             store: self.store.clone(),
             halt: halt.clone(),
-            pace: Mutex::default(),
+            gauges: Default::default(),
         };
         let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot);
         let followers = Followers::start(self, claim, cluster.clone(), &halt);
@@ -191,7 +191,7 @@ impl Run<'_> {
             destinations,
             parent,
             followers,
-            halt: &halt,
+            flow: &flow.setting.clone(),
             committed: &committed,
         };
         let ending = thread::scope(|scope| {

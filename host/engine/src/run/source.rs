@@ -10,13 +10,13 @@ use std::{
 };
 
 use weir_core::{
-    batch::{Batch, MAX_RECORD_BYTES, Origin},
+    batch::MAX_RECORD_BYTES,
     checkpoint::{CheckpointId, Offset, PartitionState},
     time::Activity,
 };
 use weir_io::{
     Fault, Result,
-    kafka::{Cluster, Event, Reader},
+    kafka::{Cluster, Event, Fetched, Reader},
     store::StateWriter,
 };
 
@@ -26,7 +26,7 @@ use super::{
     survey::{Survey, Surveys},
     takeover::Claim,
 };
-use crate::flow::{BATCH_BYTES, BATCH_RECORDS, Flow};
+use crate::flow::{BATCH_BYTES, Flow};
 
 /// A barrier enters after this much input, whatever the interval.
 const CHECKPOINT_BYTES: usize = 1 << 30;
@@ -120,7 +120,7 @@ impl<'a> Source<'a> {
                 _ if self.outdated => break None,
                 Until::End if self.partitions.iter().all(Reading::is_done) => break Some(Ending::ReachedEnd),
                 Until::Drained if self.partitions.iter().all(Reading::is_done) => {
-                    self.flow.submit(self.flow.batch(), Activity::Ended)?;
+                    self.flow.submit(self.reader.nothing_fetched(), Activity::Ended)?;
                     break Some(Ending::Finished);
                 }
                 _ => self.step()?,
@@ -147,12 +147,14 @@ impl<'a> Source<'a> {
             return Ok(());
         }
 
-        let batch = self
-            .read(room.min(BATCH_RECORDS), if self.unsaved.is_some() { until_due.clamp(LINGER, WAIT) } else { WAIT })?;
+        let batch = self.read(
+            room.min(self.flow.setting.gauges.batch_size.records()),
+            if self.unsaved.is_some() { until_due.clamp(LINGER, WAIT) } else { WAIT },
+        )?;
         let activity = self.surveys.take().and_then(|survey| self.take_in(survey)).unwrap_or_else(|| self.activity());
-        if !batch.records.is_empty() || self.flow.setting.plan.timed && activity != self.activity {
+        if batch.records() > 0 || self.flow.setting.plan.timed && activity != self.activity {
             let unsaved = self.unsaved.get_or_insert_default();
-            *unsaved = (unsaved.0 + batch.records.len(), unsaved.1 + batch.arena.0.len());
+            *unsaved = (unsaved.0 + batch.records(), unsaved.1 + batch.bytes());
             self.activity =
                 if matches!(activity, Activity::QuietUntil(_)) { self.activity() } else { activity.clone() };
             self.flow.submit(batch, activity)?;
@@ -160,17 +162,17 @@ impl<'a> Source<'a> {
         self.pause_and_resume()
     }
 
-    fn read(&mut self, most: usize, wait: Duration) -> Result<Batch> {
-        let mut batch = self.flow.batch();
+    fn read(&mut self, most: usize, wait: Duration) -> Result<Fetched> {
+        let mut batch = self.reader.nothing_fetched();
         let (mut wanted, mut deadline) = (1, Instant::now() + wait);
-        while batch.records.len() < most && batch.arena.0.len() < BATCH_BYTES {
-            let (now, had) = (Instant::now(), batch.records.len());
+        while batch.records() < most && batch.bytes() < BATCH_BYTES {
+            let (now, had) = (Instant::now(), batch.records());
             let events = self.reader.poll(wanted, deadline.saturating_duration_since(now), |index, event| {
                 let partition = &mut self.partitions[index];
                 let before = partition.state.offset;
                 match event {
                     Event::Record(record) => {
-                        let (offset, arena) = (record.offset(), &mut batch.arena);
+                        let offset = record.offset();
                         partition.move_to(Offset(offset.0 + 1));
                         if (before..partition.state.offset).contains(&offset) {
                             if record.size() > MAX_RECORD_BYTES {
@@ -179,15 +181,7 @@ impl<'a> Source<'a> {
                                     "the record of {place} at offset {offset} is larger than 64 MiB"
                                 )));
                             }
-                            let (key, value) = (arena.push_bytes(record.key()), arena.push_bytes(record.value()));
-                            let headers = arena.push_headers(record.headers());
-                            batch.push_read(
-                                Origin { partition: index as u32, offset },
-                                record.timestamp(),
-                                key,
-                                value,
-                                headers,
-                            );
+                            batch.push(index as u32, record);
                             (partition.last_record, partition.idle) = (now, false);
                         }
                     }
@@ -208,7 +202,8 @@ impl<'a> Source<'a> {
             if had == 0 {
                 deadline = deadline.min(Instant::now() + LINGER);
             }
-            wanted = (most - batch.records.len()).min(Reader::AT_ONCE);
+            let fitting = BATCH_BYTES * batch.records() / (batch.bytes() + 1);
+            wanted = (most - batch.records()).min(fitting.clamp(1, Reader::AT_ONCE));
         }
         Ok(batch)
     }

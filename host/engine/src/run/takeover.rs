@@ -10,7 +10,7 @@ use std::{
 use futures_util::future::try_join_all;
 use weir_core::{
     batch::Partition,
-    checkpoint::{Manifest, PartitionState},
+    checkpoint::{CommitRecord, Manifest, PartitionState},
     pipeline::{Operator, Pipeline, Start},
     positions::{self, TopicExtent},
     recovery::{self, Committed, Decision, Doubt, Facts, InRedis},
@@ -167,7 +167,7 @@ impl<'a> Run<'a> {
         let (io, name) = (self.host.workers.io(), &self.pipeline.name);
         let redis = io.block_on(self.ledger.read())?;
         let Some(commit) = kafka::last_commit(cluster, &self.pipeline.commit_topic(), LastCommit::Visible)? else {
-            self.decide(Facts { commit: None, redis, manifest_with_parent: None })?;
+            self.decide(io.block_on(self.facts(None, redis))?)?;
             let group = &self.pipeline.source.mirror_group;
             if cluster.group_offsets(group, &partitions_of(extents))?.iter().any(Option::is_some) {
                 return Err(Fault::fatal(format_args!(
@@ -223,16 +223,7 @@ impl<'a> Run<'a> {
         let record = kafka::last_commit(cluster, &self.pipeline.commit_topic(), LastCommit::Final)?;
         self.host.workers.io().block_on(async {
             let token = &self.claim.as_ref().expect("claimed").token;
-            let mut facts = Facts { commit: None, redis: self.ledger.read().await?, manifest_with_parent: None };
-            match record.clone() {
-                Some(record) => {
-                    facts.commit = Some(Committed { manifest: self.store.manifest(record.checkpoint).await?, record })
-                }
-                None => {
-                    let manifest = self.store.newest_manifest(|manifest| manifest.parent.is_some()).await?;
-                    facts.manifest_with_parent = manifest.map(|manifest| manifest.id);
-                }
-            }
+            let facts = self.facts(record.clone(), self.ledger.read().await?).await?;
             // If a later host is at work, the facts may be from different moments.
             if self.ledger.is_superseded(token).await? {
                 return Err(replaced());
@@ -249,6 +240,15 @@ impl<'a> Run<'a> {
             self.handle.settle(manifest.id);
             Ok(Some(manifest))
         })
+    }
+
+    async fn facts(&self, record: Option<CommitRecord>, redis: InRedis) -> Result<Facts> {
+        let Some(record) = record else {
+            let manifest = self.store.newest_manifest(|manifest| manifest.parent.is_some()).await?;
+            return Ok(Facts { commit: None, redis, manifest_with_parent: manifest.map(|manifest| manifest.id) });
+        };
+        let commit = Committed { manifest: self.store.manifest(record.checkpoint).await?, record };
+        Ok(Facts { commit: Some(commit), redis, manifest_with_parent: None })
     }
 
     fn decide(&self, facts: Facts) -> Result<Decision> {

@@ -47,11 +47,13 @@ pub enum Place {
 impl Cluster {
     /// Connects, as a member of no group but with the right to commit offsets for `group`.
     pub fn connect(settings: &Settings, group: &str) -> Result<Self> {
-        let client: BaseConsumer<Complaints> =
-            settings.consumer(group, Duration::ZERO).create_with_context(Complaints::default()).or_fatal("the Kafka settings")?;
+        let client: BaseConsumer<Complaints> = settings
+            .consumer(group, Duration::ZERO)
+            .create_with_context(Complaints::default())
+            .or_fatal("the Kafka settings")?;
         let cluster = Self { settings: settings.clone(), group: group.to_owned(), client };
         // Any one topic will do, even one that is not there or not ours to see.
-if cluster.client.fetch_metadata(Some("__consumer_offsets"), CONNECT_TIMEOUT).is_err() {
+        if cluster.client.fetch_metadata(Some("__consumer_offsets"), CONNECT_TIMEOUT).is_err() {
             let why = cluster.complaint().unwrap_or_else(|| "no answer".into());
             return Err(Fault::passing(format_args!("Kafka at {} cannot be reached: {why}", settings.brokers)));
         }

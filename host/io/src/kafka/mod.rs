@@ -5,6 +5,7 @@
 mod admin;
 mod cluster;
 mod commits;
+mod message;
 mod reader;
 mod settings;
 mod topics;
@@ -14,12 +15,13 @@ use std::{fmt::Display, sync::Mutex, time::Duration};
 
 pub use cluster::{Cluster, Place, TopicShape};
 pub use commits::{LastCommit, last_commit};
+pub use message::{Fetched, Message};
 use rdkafka::{
     ClientContext,
     consumer::ConsumerContext,
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
-pub use reader::{Event, Message, Reader};
+pub use reader::{Event, Reader};
 pub use settings::Settings;
 pub use topics::{Destination, Destinations, prepare_topics};
 pub use writer::{Outgoing, Writer};

@@ -1,16 +1,16 @@
 //! Reads assigned partitions a batch at a time, with no allocation for each record.
 
-use std::{collections::HashMap, ffi::CStr, ptr, slice, time::Duration};
+use std::{collections::HashMap, ffi::CStr, ptr, sync::Arc, time::Duration};
 
 use rdkafka::{
     bindings as sys,
     consumer::{BaseConsumer, Consumer},
     error::RDKafkaErrorCode as Code,
 };
-use weir_core::{Millis, batch::Header, checkpoint::Offset};
+use weir_core::checkpoint::Offset;
 
 use super::{
-    Cluster, Complaints, OrKafkaFault,
+    Cluster, Complaints, Fetched, Message, OrKafkaFault,
     admin::{Owned, owned_text, partition_list},
     fault,
 };
@@ -19,21 +19,19 @@ use crate::{Fault, OrFault, Result};
 pub struct Reader {
     // Freed before the consumer.
     queue: Owned<sys::rd_kafka_queue_t>,
-    consumer: BaseConsumer<Complaints>,
+    consumer: Arc<BaseConsumer<Complaints>>,
     /// In the order of assignment. Events name a partition by its index here.
     partitions: Vec<(String, i32)>,
     indexes: HashMap<(Vec<u8>, i32), usize>,
 }
 
-pub enum Event<'a> {
-    Record(Message<'a>),
+pub enum Event {
+    Record(Message),
     /// There is nothing readable before this offset that has not been given, and nothing after it yet.
     End(Offset),
     /// The next offset is no longer in the partition, and reading it has stopped.
     OutOfRange,
 }
-
-pub struct Message<'a>(&'a sys::rd_kafka_message_t);
 
 // SAFETY: librdkafka's queues may be used from any thread.
 unsafe impl Send for Reader {}
@@ -51,10 +49,14 @@ impl Reader {
         let queue = unsafe { sys::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         Ok(Self {
             queue: Owned(queue, sys::rd_kafka_queue_destroy),
-            consumer,
+            consumer: Arc::new(consumer),
             partitions: Vec::new(),
             indexes: HashMap::new(),
         })
+    }
+
+    pub fn nothing_fetched(&self) -> Fetched {
+        Fetched::new(self.consumer.clone())
     }
 
     /// Closes it without waiting: that takes 100 ms, or longer if a broker is away.
@@ -103,25 +105,21 @@ impl Reader {
             )
         };
         let (mut last, mut outcome) = ((ptr::null_mut(), -1, None), Ok(count.max(0) as usize));
-        let messages =
-            messages[..count.max(0) as usize].iter().map(|&message| Owned(message, sys::rd_kafka_message_destroy));
-        // Collected, since each message keeps alive the topic handle whose address `last` remembers.
-        for message in &messages.collect::<Vec<_>>() {
-            // SAFETY: librdkafka gave a valid message, which lives until the end of the loop.
-            let message = unsafe { &*message.0 };
-            if (message.rkt, message.partition) != (last.0, last.1) {
-                last = (message.rkt, message.partition, self.index_of(message));
+        let own = |&message| Message(Owned(message, sys::rd_kafka_message_destroy));
+        for message in messages[..count.max(0) as usize].iter().map(own) {
+            // All these messages were alive at once, so equal handles are one topic.
+            let raw = message.raw();
+            if (raw.rkt, raw.partition) != (last.0, last.1) {
+                last = (raw.rkt, raw.partition, self.index_of(raw));
             }
-            let event = match message.err {
-                sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(Some(Event::Record(Message(message)))),
-                _ => error_event(message),
+            let event = match raw.err {
+                _ if outcome.is_err() => continue,
+                sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(Some(Event::Record(message))),
+                _ => error_event(raw),
             };
-            if let Err(fault) =
-                event.and_then(|event| event.zip(last.2).map_or(Ok(()), |(event, index)| visit(index, event)))
-            {
-                outcome = Err(fault);
-                break;
-            }
+            let visited =
+                event.and_then(|event| event.zip(last.2).map_or(Ok(()), |(event, index)| visit(index, event)));
+            visited.unwrap_or_else(|fault| outcome = Err(fault));
         }
         outcome
     }
@@ -135,7 +133,7 @@ impl Reader {
 }
 
 #[cold]
-fn error_event(message: &sys::rd_kafka_message_t) -> Result<Option<Event<'_>>> {
+fn error_event(message: &sys::rd_kafka_message_t) -> Result<Option<Event>> {
     match Code::from(message.err) {
         Code::PartitionEOF => Ok(Some(Event::End(Offset(message.offset)))),
         Code::AutoOffsetReset | Code::OffsetOutOfRange => Ok(Some(Event::OutOfRange)),
@@ -154,60 +152,4 @@ fn error_event(message: &sys::rd_kafka_message_t) -> Result<Option<Event<'_>>> {
             ))
         }
     }
-}
-
-impl<'a> Message<'a> {
-    #[inline]
-    pub fn offset(&self) -> Offset {
-        Offset(self.0.offset)
-    }
-
-    /// Of the key and the value.
-    #[inline]
-    pub fn size(&self) -> usize {
-        self.0.key_len + self.0.len
-    }
-
-    #[inline]
-    pub fn timestamp(&self) -> Millis {
-        // SAFETY: the message is valid, and the type may be left out.
-        unsafe { sys::rd_kafka_message_timestamp(self.0, ptr::null_mut()) }
-    }
-
-    #[inline]
-    pub fn key(&self) -> Option<&'a [u8]> {
-        // SAFETY: the message owns this many bytes.
-        unsafe { bytes(self.0.key, self.0.key_len) }
-    }
-
-    #[inline]
-    pub fn value(&self) -> Option<&'a [u8]> {
-        // SAFETY: the message owns this many bytes.
-        unsafe { bytes(self.0.payload, self.0.len) }
-    }
-
-    #[inline]
-    pub fn headers(&self) -> impl Iterator<Item = Header<'a>> {
-        let mut headers = ptr::null_mut();
-        // SAFETY: the message is valid. Without headers, the pointer stays null.
-        unsafe { sys::rd_kafka_message_headers(self.0, &mut headers) };
-        (0..).map_while(move |index| {
-            let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
-            // SAFETY: the message owns its headers; each has a C string for a name, and `len` bytes or null.
-            unsafe {
-                let found = !headers.is_null()
-                    && Code::from(sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut len))
-                        == Code::NoError;
-                found.then(|| (CStr::from_ptr(name).to_bytes(), bytes(value, len)))
-            }
-        })
-    }
-}
-
-/// # Safety
-/// `start` is null, or points to `len` bytes that outlive `'a`.
-#[inline]
-unsafe fn bytes<'a>(start: *const std::ffi::c_void, len: usize) -> Option<&'a [u8]> {
-    // SAFETY: the caller's promise.
-    (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), len) })
 }

@@ -63,7 +63,7 @@ impl Settings {
             // Small fetches are still in the CPU's cache when they are decoded.
             ("max.partition.fetch.bytes", "262144"),
             ("fetch.max.bytes", "4194304"),
-            ("queued.min.messages", "20000"),
+            ("queued.min.messages", "10000"),
             ("queued.max.messages.kbytes", "16384"),
             ("fetch.queue.backoff.ms", "1"),
             ("fetch.wait.max.ms", &patience.as_millis().to_string()),
@@ -89,8 +89,12 @@ impl Settings {
     }
 
     pub(super) fn config<const N: usize>(&self, tuning: [(&str, &str); N]) -> ClientConfig {
-        let common =
-            [("bootstrap.servers", &*self.brokers), ("client.id", "weir"), ("reconnect.backoff.ms", "20"), ("reconnect.backoff.max.ms", "1000")];
+        let common = [
+            ("bootstrap.servers", &*self.brokers),
+            ("client.id", "weir"),
+            ("reconnect.backoff.ms", "20"),
+            ("reconnect.backoff.max.ms", "1000"),
+        ];
         let chosen = self.properties.iter().map(|(name, value)| (&**name, &**value));
         let mut config = ClientConfig::new();
         common.into_iter().chain(tuning).chain(chosen).for_each(|(name, value)| _ = config.set(name, value));

@@ -85,10 +85,10 @@ impl Writer {
                 .ok_or_else(|| Fault::fatal(format_args!("the Kafka settings do not allow writing to {}", topic.name)))
         };
         // This also connects to a broker, without which the search for the coordinator sleeps for half a second.
-for topic in topics {
-producer.client().fetch_metadata(Some(&topic.name), REQUEST_TIMEOUT).or_fault("connecting the producer")?;
-}
-let topics = topics.iter().map(handle).collect::<Result<_>>()?;
+        for topic in topics {
+            producer.client().fetch_metadata(Some(&topic.name), REQUEST_TIMEOUT).or_fault("connecting the producer")?;
+        }
+        let topics = topics.iter().map(handle).collect::<Result<_>>()?;
         let writer = Self { topics, producer, timeout, began: None };
         writer.producer.init_transactions(TRANSACTION_CALL).or_fault("starting a transactional producer")?;
         Ok(writer)

@@ -1,13 +1,17 @@
 //! Redis: the record of offsets, and lookup tables.
 
+mod cache;
 mod ledger;
+mod rows;
 mod table;
 
 use std::{fmt, time::Duration};
 
+pub use cache::Keys;
 pub use ledger::Ledger;
 use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisResult, aio::MultiplexedConnection};
-pub use table::{Row, Table};
+pub use rows::{Row, Unusable};
+pub use table::Table;
 use tokio::sync::Mutex;
 
 use crate::{OrFault, Result};

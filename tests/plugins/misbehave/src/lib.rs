@@ -20,6 +20,8 @@ enum Action {
     Loop,
     Leak,
     Recurse,
+    /// Asks WASI for the time.
+    Clock,
     /// Takes about this many million steps.
     Dawdle(u64),
 }
@@ -41,10 +43,24 @@ impl Operator for Misbehave {
             },
             Some(Action::Recurse) => _ = recurse(0),
             Some(Action::Dawdle(millions)) => (0..millions * 1_000_000).for_each(|step| _ = black_box(step)),
+            Some(Action::Clock) => clock(),
             None => {}
         }
         cx.keep();
         Ok(())
+    }
+}
+
+fn clock() {
+    #[cfg(target_arch = "wasm32")]
+    {
+        #[allow(unsafe_code)]
+        mod wasi {
+            wit_bindgen::generate!({
+                inline: "package wasi:clocks@0.2.0; interface monotonic-clock { now: func() -> u64; } world uses { import monotonic-clock; }",
+            });
+        }
+        black_box(wasi::wasi::clocks::monotonic_clock::now());
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use jiter::{Jiter, JiterError, Peek};
 use weir_core::batch::{Batch, Edit, MAX_RECORD_BYTES};
 use weir_wit::{Cell, Kind};
 
+use super::scanner::{Invalid, Scanner};
 use crate::json;
 
 /// Buffers to reuse from record to record.
@@ -47,7 +47,10 @@ pub fn set(json: &[u8], path: &[String], value: Cell, out: &mut Vec<u8>) -> Resu
     let removing = value.kind == Kind::Missing;
     let object = match json.trim_ascii() {
         object @ [b'{', ..] => object,
-        _ if removing => return Ok(out.extend_from_slice(json)),
+        _ if removing => {
+            out.extend_from_slice(json);
+            return Ok(());
+        }
         b"null" => b"{}",
         _ => return Err("what should hold it is not an object".into()),
     };
@@ -74,11 +77,12 @@ pub fn set(json: &[u8], path: &[String], value: Cell, out: &mut Vec<u8>) -> Resu
 
 /// The value of the object's last member of this name.
 #[inline]
-fn find(object: &[u8], name: &str) -> Result<Option<Range<usize>>, JiterError> {
-    let Some(&last) = name.as_bytes().last() else { return Ok(None) };
-    // Most edits add a field, and its absence shows without parsing: no `name"`, and no escape that could spell it.
-    let ends_name = |at: usize| object.get(at + 1) == Some(&b'"') && object[..=at].ends_with(name.as_bytes());
-    if !memchr::memchr2_iter(last, b'\\', object).any(|at| object[at] == b'\\' || ends_name(at)) {
+fn find(object: &[u8], name: &str) -> Result<Option<Range<usize>>, Invalid> {
+    // Most edits add a field, and its absence shows without parsing: no `"name"`, and no escape that could spell it.
+    let is_quoted = |at: usize| object[at - 1] == b'"' && object.get(at + name.len()) == Some(&b'"');
+    let is_at = |at: usize| at > 0 && is_quoted(at) && object[at..].starts_with(name.as_bytes());
+    let first = name.bytes().next().unwrap_or(b'"');
+    if !memchr::memchr2_iter(first, b'\\', object).any(|at| object[at] == b'\\' || is_at(at)) {
         return Ok(None);
     }
     let mut found = None;
@@ -86,7 +90,7 @@ fn find(object: &[u8], name: &str) -> Result<Option<Range<usize>>, JiterError> {
     Ok(found)
 }
 
-fn remove_all(object: &[u8], name: &str, out: &mut Vec<u8>) -> Result<(), JiterError> {
+fn remove_all(object: &[u8], name: &str, out: &mut Vec<u8>) -> Result<(), Invalid> {
     let mut separator = b'{';
     each_member(object, name, |is_named, start, value| {
         if !is_named {
@@ -99,17 +103,13 @@ fn remove_all(object: &[u8], name: &str, out: &mut Vec<u8>) -> Result<(), JiterE
 }
 
 /// Shows whether each member has the name, where the member starts, and where its value is.
-fn each_member(object: &[u8], name: &str, mut visit: impl FnMut(bool, usize, Range<usize>)) -> Result<(), JiterError> {
-    let (mut parser, mut after) = (Jiter::new(object), 0);
-    let mut member = parser.next_object()?.map(|member| member == name);
-    while let Some(is_named) = member {
-        let start = after + memchr::memchr(b'"', &object[after..]).expect("a member starts with its name");
-        let peek: Peek = parser.peek()?;
-        let value = parser.current_index();
-        parser.known_skip(peek)?;
-        after = parser.current_index();
-        visit(is_named, start, value..after);
-        member = parser.next_key()?.map(|member| member == name);
-    }
-    Ok(())
+fn each_member(object: &[u8], name: &str, mut visit: impl FnMut(bool, usize, Range<usize>)) -> Result<(), Invalid> {
+    let mut scanner = Scanner::new(object)?;
+    scanner.object(|scanner, start, member| {
+        scanner.peek();
+        let value = scanner.at;
+        scanner.value(0)?;
+        visit(member == name.as_bytes(), start, value..scanner.at);
+        Ok(())
+    })
 }

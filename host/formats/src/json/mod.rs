@@ -1,0 +1,61 @@
+//! JSON values: their fields, their edits, and cells as JSON.
+
+pub mod edit;
+mod scanner;
+mod tree;
+
+use scanner::Scanner;
+pub(crate) use tree::Tree;
+use weir_core::batch::{Arena, Span};
+use weir_wit::{Cell, Kind};
+
+#[inline]
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+/// Checks that bytes are one JSON value.
+pub fn validate(json: &[u8]) -> Result<(), String> {
+    let checked = Scanner::new(json).and_then(|mut scanner| scanner.value(0).and_then(|_| scanner.end()));
+    checked.map_err(|invalid| invalid.to_string())
+}
+
+/// The cell that a JSON text stands for, such as `Text` for a string, with its bytes in the arena.
+#[inline]
+pub fn to_cell(arena: &mut Arena, json: Span) -> Result<Span, String> {
+    let mut row = [Span::MISSING];
+    let mut whole = Tree::default();
+    whole.insert(&[], 0);
+    whole.read(arena, json, &mut row)?;
+    Ok(row[0])
+}
+
+/// Valid JSON without the space between its tokens.
+pub fn minify(json: &[u8]) -> Vec<u8> {
+    let (mut in_string, mut escaped) = (false, false);
+    let needed = |&byte: &u8| {
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        in_string || !byte.is_ascii_whitespace()
+    };
+    json.iter().copied().filter(needed).collect()
+}
+
+/// Appends a cell as JSON. Missing is null.
+#[inline]
+pub fn write(cell: Cell, out: &mut Vec<u8>) -> Result<(), String> {
+    match cell.kind {
+        Kind::Missing | Kind::Null => out.extend_from_slice(b"null"),
+        Kind::Bool | Kind::Number | Kind::Json => out.extend_from_slice(cell.bytes),
+        Kind::Text if cell.bytes.iter().all(|byte| !matches!(byte, ..b' ' | b'"' | b'\\' | 0x80..)) => {
+            out.push(b'"');
+            out.extend_from_slice(cell.bytes);
+            out.push(b'"');
+        }
+        Kind::Text | Kind::Bytes => {
+            let text = str::from_utf8(cell.bytes).map_err(|_| "the value is not UTF-8 text")?;
+            serde_json::to_writer(out, text).expect("a Vec takes all");
+        }
+    }
+    Ok(())
+}

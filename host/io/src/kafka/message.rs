@@ -1,0 +1,126 @@
+//! Records as librdkafka holds them, and their way into a batch.
+
+use std::{ffi::CStr, ptr, slice, sync::Arc};
+
+use rdkafka::{bindings as sys, consumer::BaseConsumer, error::RDKafkaErrorCode as Code};
+use weir_core::{
+    Millis,
+    batch::{Batch, Header, Origin},
+    checkpoint::Offset,
+};
+
+use super::{Complaints, admin::Owned};
+
+/// A record in librdkafka's memory. Drop it before its reader, or put it in a [`Fetched`].
+pub struct Message(pub(super) Owned<sys::rd_kafka_message_t>);
+
+/// Records for another thread to copy, which spares them a trip through the reading thread's cache.
+pub struct Fetched {
+    // Freed before the consumer.
+    messages: Vec<(u32, Message)>,
+    bytes: usize,
+    _consumer: Arc<BaseConsumer<Complaints>>,
+}
+
+// SAFETY: librdkafka's messages may be read and destroyed on any thread.
+unsafe impl Send for Fetched {}
+
+impl Fetched {
+    pub(super) fn new(consumer: Arc<BaseConsumer<Complaints>>) -> Self {
+        Self { messages: Vec::new(), bytes: 0, _consumer: consumer }
+    }
+
+    #[inline]
+    pub fn push(&mut self, partition: u32, message: Message) {
+        self.bytes += message.size();
+        self.messages.push((partition, message));
+    }
+
+    pub fn records(&self) -> usize {
+        self.messages.len()
+    }
+
+    /// Of the keys and the values.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The partition of each record.
+    pub fn partitions(&self) -> impl Iterator<Item = u32> {
+        self.messages.iter().map(|&(partition, _)| partition)
+    }
+
+    pub fn copy_into(mut self, batch: &mut Batch) {
+        // With room for the keys and edits to come, since growing the arena copies it.
+        batch.arena.0.reserve(self.bytes * 3);
+        batch.records.reserve(self.messages.len());
+        for (partition, message) in self.messages.drain(..) {
+            let arena = &mut batch.arena;
+            let (key, value) = (arena.push_bytes(message.key()), arena.push_bytes(message.value()));
+            let headers = arena.push_headers(message.headers());
+            batch.push_read(Origin { partition, offset: message.offset() }, message.timestamp(), key, value, headers);
+        }
+    }
+}
+
+impl Message {
+    #[inline]
+    pub(super) fn raw(&self) -> &sys::rd_kafka_message_t {
+        // SAFETY: librdkafka gave a valid message, which lives until `self` is dropped.
+        unsafe { &*self.0.0 }
+    }
+
+    #[inline]
+    pub fn offset(&self) -> Offset {
+        Offset(self.raw().offset)
+    }
+
+    /// Of the key and the value.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.raw().key_len + self.raw().len
+    }
+
+    #[inline]
+    fn timestamp(&self) -> Millis {
+        // SAFETY: the message is valid, and the type may be left out.
+        unsafe { sys::rd_kafka_message_timestamp(self.raw(), ptr::null_mut()) }
+    }
+
+    #[inline]
+    fn key(&self) -> Option<&[u8]> {
+        // SAFETY: the message owns this many bytes.
+        unsafe { bytes(self.raw().key, self.raw().key_len) }
+    }
+
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        // SAFETY: the message owns this many bytes.
+        unsafe { bytes(self.raw().payload, self.raw().len) }
+    }
+
+    #[inline]
+    fn headers(&self) -> impl Iterator<Item = Header<'_>> {
+        let mut headers = ptr::null_mut();
+        // SAFETY: the message is valid. Without headers, the pointer stays null.
+        unsafe { sys::rd_kafka_message_headers(self.raw(), &mut headers) };
+        (0..).map_while(move |index| {
+            let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
+            // SAFETY: the message owns its headers; each has a C string for a name, and `len` bytes or null.
+            unsafe {
+                let found = !headers.is_null()
+                    && Code::from(sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut len))
+                        == Code::NoError;
+                found.then(|| (CStr::from_ptr(name).to_bytes(), bytes(value, len)))
+            }
+        })
+    }
+}
+
+/// # Safety
+/// `start` is null, or points to `len` bytes that outlive `'a`.
+#[inline]
+unsafe fn bytes<'a>(start: *const std::ffi::c_void, len: usize) -> Option<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), len) })
+}
