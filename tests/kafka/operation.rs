@@ -1,6 +1,10 @@
 //! Starting, stopping and failing.
 
-use std::{fs, net::TcpListener};
+use std::{
+    fs,
+    net::TcpListener,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use anyhow::Result;
 use serde_json::json;
@@ -11,7 +15,7 @@ use weir_rig::{
     weir::{Weir, signal},
 };
 
-use crate::job::{Job, KAFKA, Ledger, assert_mentions};
+use crate::job::{Job, KAFKA, Ledger, PRODUCE, assert_mentions};
 
 #[test]
 fn sigterm_and_ctrl_c_take_a_last_checkpoint() -> Result<()> {
@@ -49,11 +53,12 @@ fn a_broker_that_is_away_for_longer_than_a_transaction_lasts_is_waited_for() -> 
     let mut ledger = Ledger::new()?;
     ledger.job.pipeline["checkpoint"] = json!({"interval": "1h"});
     let mut weir = ledger.job.running(&["-X", "transaction.timeout.ms=3000"])?;
-    let ends = KAFKA.ends(&ledger.job.output)?;
-    ledger.feed(2000)?;
-    weir.until("output", || Ok((KAFKA.ends(&ledger.job.output)? != ends).then_some(())))?;
-    let outage = ledger.job.intercept(|_, _| Verdict::LoseRequest);
-    ledger.feed(2000)?;
+    // From the first output on, so that a transaction is open.
+    let is_away = AtomicBool::new(false);
+    let outage = ledger.job.intercept(move |api, _| {
+        if is_away.fetch_or(api == PRODUCE, SeqCst) { Verdict::LoseRequest } else { Verdict::Pass }
+    });
+    ledger.feed(4000)?;
     weir.until_logged("Kafka at")?;
     drop(outage);
     ledger.job.catch_up(&mut weir)?;

@@ -45,12 +45,17 @@ fn paths() -> impl Strategy<Value = Vec<String>> {
     prop::collection::vec(NAMES, 1..3)
 }
 
-fn extract(text: &[u8], paths: &[Vec<String>]) -> Result<Vec<Option<Value>>, String> {
+fn decode(text: &[u8], paths: &[Vec<String>]) -> Result<Batch, String> {
     let fields: Vec<Field> = paths.iter().cloned().map(Field::Value).collect();
     let mut batch = Batch { width: paths.len(), cells: vec![Span::MISSING; paths.len()], ..Batch::default() };
     let value = batch.arena.push_bytes(Some(text));
     batch.push_read(Origin { partition: 0, offset: Offset(0) }, 0, Span::NULL, value, Span::NULL);
     Selection::new(fields.iter().zip(0..)).decode(&mut batch, 0, Format::Json)?;
+    Ok(batch)
+}
+
+fn extract(text: &[u8], paths: &[Vec<String>]) -> Result<Vec<Option<Value>>, String> {
+    let batch = decode(text, paths)?;
     let read = |column| {
         let (cell, mut written) = (batch.cell(0, column), Vec::new());
         json::write(cell, &mut written).unwrap();
@@ -89,7 +94,7 @@ proptest! {
         let mut text = text.into_bytes();
         *at.get_mut(&mut text) = byte;
         let valid = str::from_utf8(&text).is_ok_and(|text| serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok());
-        prop_assert_eq!(extract(&text, &[path]).is_ok(), valid);
+        prop_assert_eq!(decode(&text, &[path]).is_ok(), valid);
         prop_assert_eq!(json::validate(&text).is_ok(), valid);
     }
 

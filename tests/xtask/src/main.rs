@@ -40,7 +40,12 @@ fn main() -> Result<()> {
         Chore::Demo => run(&mut Command::new(build()?.join("demo"))),
         Chore::Test { all, filter } => {
             let only = filter.as_deref().into_iter().chain(all.then_some("--include-ignored"));
-            cargo(&["test", "--locked", "--workspace", "--"].into_iter().chain(only).collect::<Vec<_>>())
+            cargo(
+                &["test", "--locked", "--workspace", "--no-fail-fast", "--"]
+                    .into_iter()
+                    .chain(only)
+                    .collect::<Vec<_>>(),
+            )
         }
         Chore::Lint => lint(),
         Chore::Plugins => build_plugins(),
