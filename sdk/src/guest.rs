@@ -39,7 +39,7 @@ impl<P: Package> Guest for Exported<P> {
             name: P::NAME.into(),
             version: P::VERSION.into(),
             state_version: P::Operator::STATE_VERSION,
-            migrates_from: Vec::new(),
+            migrates_from: P::Operator::MIGRATES_FROM.to_vec(),
             config_schema: config::schema::<<P::Operator as Operator>::Config>(),
         }
     }

@@ -18,8 +18,13 @@ pub trait Operator: Sized + 'static {
     /// other type is read from the whole value, which is slower. A record that does not fit is a dead letter.
     type Input<'a>: Deserialize<'a>;
 
-    /// Raise it when a type in the operator's state changes: the host then refuses to restore older state.
+    /// Raise it when a type in the operator's state changes. The host refuses state of any other version, unless
+    /// [`MIGRATES_FROM`](Self::MIGRATES_FROM) lists it.
     const STATE_VERSION: u32 = 1;
+
+    /// The other state versions that the operator reads. Give each state whose type differs in one of them a
+    /// [`migration`](crate::KeyedState::with_migration).
+    const MIGRATES_FROM: &[u32] = &[];
 
     /// Checks the config, and declares state, timers, fields and tables.
     fn open(config: Self::Config, setup: &mut Setup) -> Result<Self>;

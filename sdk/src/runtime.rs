@@ -118,7 +118,10 @@ impl<O: Operator> Runtime<O> {
 
     pub fn restore(&mut self, chunk: &[u8], state_version: u32, watermark: Millis) -> Result<()> {
         let current = O::STATE_VERSION;
-        crate::ensure!(state_version == current, "it reads state version {current}, not {state_version}");
-        restore_chunk(&self.setup.states, chunk, watermark)
+        crate::ensure!(
+            state_version == current || O::MIGRATES_FROM.contains(&state_version),
+            "it reads state version {current}, not {state_version}"
+        );
+        restore_chunk(&self.setup.states, chunk, state_version, watermark)
     }
 }

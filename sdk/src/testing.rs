@@ -144,6 +144,15 @@ impl<O: Operator> Harness<O> {
         self.chain.0.iter().try_for_each(|chunk| self.runtime.restore(chunk, O::STATE_VERSION, self.watermark))
     }
 
+    /// Replaces the operator with a later version that is restored from its state, as an upgrade does.
+    pub fn upgrade<New: Operator>(mut self, config: Json) -> Result<Harness<New>> {
+        self.checkpoint()?;
+        let key: Vec<&str> = self.runtime.setup.key_fields.iter().map(|field| &**field).collect();
+        let mut new = Harness { watermark: self.watermark, tables: self.tables, ..Harness::open(config, &key)? };
+        self.chain.0.iter().try_for_each(|chunk| new.runtime.restore(chunk, O::STATE_VERSION, self.watermark))?;
+        Ok(new)
+    }
+
     /// The records that were kept or emitted since the last call.
     pub fn take_output(&mut self) -> Vec<Json> {
         std::mem::take(&mut self.output)

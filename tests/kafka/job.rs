@@ -54,17 +54,19 @@ impl Job {
         Ok(Self { name, input, output, pipeline, redis: Redis::start()?, folder: tempfile::tempdir()? })
     }
 
-    /// `weir run`, through the broker's proxy. A later variable or flag can override any setting.
+    /// `weir`, through the broker's proxy. A later variable or flag can override any setting.
+    pub fn weir(&self) -> Command {
+        let mut weir = Command::new(env!("CARGO_BIN_EXE_weir"));
+        weir.current_dir(&self.folder).env("WEIR_PLUGINS", plugins::for_tests()).env("WEIR_REDIS", self.redis.url());
+        weir.env("WEIR_KAFKA", &KAFKA.proxy.address).env("WEIR_KAFKA_CLIENT_ID", &self.name);
+        weir
+    }
+
+    /// Writes the pipeline file, and gives the `weir run` for it.
     pub fn command(&self, flags: &[&str]) -> Result<Command> {
         fs::write(self.path("pipeline.yaml"), format!("{:#}", self.pipeline))?;
-        let mut weir = Command::new(env!("CARGO_BIN_EXE_weir"));
-        weir.current_dir(&self.folder)
-            .args(["run", "pipeline.yaml"])
-            .args(flags)
-            .env("WEIR_PLUGINS", plugins::for_tests());
-        weir.env("WEIR_KAFKA", &KAFKA.proxy.address)
-            .env("WEIR_KAFKA_CLIENT_ID", &self.name)
-            .env("WEIR_REDIS", self.redis.url());
+        let mut weir = self.weir();
+        weir.args(["run", "pipeline.yaml"]).args(flags);
         Ok(weir)
     }
 
@@ -194,7 +196,9 @@ impl Ledger {
 
     #[track_caller]
     pub fn assert_exactly_once(&self, when: &str) -> Result<()> {
-        let (results, expected) = (self.job.results()?, self.expected.concat());
+        // Either version of the plugin may have made a result.
+        let results: Vec<_> = self.job.results()?.iter().map(|result| result.replace(r#","by":"v2""#, "")).collect();
+        let expected = self.expected.concat();
         let differs = results.iter().zip(&expected).find(|(result, expected)| result != expected);
         assert_eq!((results.len(), differs), (expected.len(), None), "{when}");
         assert_eq!(self.job.offsets()?, KAFKA.ends(&self.job.input)?, "{when}");

@@ -8,4 +8,6 @@ mod offsets;
 mod operation;
 mod records;
 mod recovery;
+mod savepoints;
 mod time;
+mod upgrades;

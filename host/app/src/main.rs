@@ -30,6 +30,8 @@ enum Command {
     Try(commands::try_file::Args),
     /// Validate a pipeline file without running it
     Check(commands::check::Args),
+    /// Copy a pipeline's last checkpoint into a folder; or list, inspect or delete savepoints
+    Savepoint(commands::savepoint::Args),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         match cli.command {
             Command::Run(args) => commands::run::run(&settings, args),
             Command::Try(args) => commands::try_file::run(&settings, args),
+            Command::Savepoint(args) => commands::savepoint::run(&settings, args),
             Command::Check(args) => commands::check::run(&settings, args),
         }
     });

@@ -52,10 +52,10 @@ impl Write for AboveBar {
 pub fn print(pipeline: &Pipeline, outcome: &str, took: Duration, tally: &Tally) -> Result<()> {
     let mut out = io::stderr().lock();
     writeln!(out, "{} {outcome} after {:.1} s", pipeline.name, took.as_secs_f64())?;
-    let width = pipeline.operators.iter().map(|operator| operator.id.len()).max().unwrap_or(0);
-    for (operator, counts) in pipeline.operators.iter().zip(&tally.operators) {
+    let width = tally.operators.iter().map(|(id, _)| id.len()).max().unwrap_or(0);
+    for (id, counts) in &tally.operators {
         let made = if counts.made > 0 { format!(", {} made", counts.made) } else { String::new() };
-        writeln!(out, "  {:width$}  {} in, {} removed{made}", operator.id, counts.received, counts.removed)?;
+        writeln!(out, "  {id:width$}  {} in, {} removed{made}", counts.received, counts.removed)?;
     }
     let reasons: Vec<_> = tally.dead_letters.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
     let reasons = if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) };

@@ -80,23 +80,34 @@ impl LiveChain {
         &self.chain
     }
 
-    pub fn next_scope(&self) -> Scope {
+    /// Whether some of it is in another state version than the plugin's, and so is to be rewritten.
+    pub fn is_migrating(&self, state_version: u32) -> bool {
+        self.chain.links.iter().any(|link| link.state_version != state_version)
+    }
+
+    /// The least that brings the chain up to date.
+    pub fn smallest_scope(&self) -> Scope {
+        let next = self.round.map_or(0, |round| round.next_slice);
+        if self.chain.links.is_empty() { Scope::Full } else { Scope::Delta { first: next, end: next, of: SLICES } }
+    }
+
+    pub fn next_scope(&self, state_version: u32) -> Scope {
         let Chain { size, links } = &self.chain;
         if links.is_empty() || *size <= LEAST_REWRITE {
             return Scope::Full;
         }
         let stored: u64 = links.iter().map(Link::bytes).sum();
-        if self.round.is_none() && links.len() < MOST_LINKS && stored / 2 < *size {
-            return Scope::Delta { first: 0, end: 0, of: SLICES };
+        if self.round.is_none() && links.len() < MOST_LINKS && stored / 2 < *size && !self.is_migrating(state_version) {
+            return self.smallest_scope();
         }
         let slices = (u64::from(SLICES) * LEAST_REWRITE.max(2 * self.changed)).div_ceil(*size).min(SLICES.into());
         let first = self.round.map_or(0, |round| round.next_slice);
         Scope::Delta { first, end: SLICES.min(first + slices as u32), of: SLICES }
     }
 
-    /// Adds the snapshot that was taken for `next_scope`.
-    pub fn append(&mut self, link: Link, summary: Summary) {
-        let (first, end) = match self.next_scope() {
+    /// Adds the snapshot that was taken for a scope which this chain has just given.
+    pub fn append(&mut self, scope: Scope, link: Link, summary: Summary) {
+        let (first, end) = match scope {
             Scope::Delta { first, end, .. } if !summary.full => (first, end),
             _ => {
                 self.round = None;

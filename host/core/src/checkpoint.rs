@@ -29,7 +29,7 @@ impl fmt::Display for Offset {
 }
 
 /// Each start and each recovery claims a new generation, so no id is used twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct CheckpointId {
     pub generation: u64,
@@ -76,6 +76,10 @@ pub struct Manifest {
     pub parent: Option<CheckpointId>,
     /// The pipeline file as written.
     pub pipeline: String,
+    /// The topics that it writes to.
+    pub outputs: Vec<String>,
+    /// The identities of the savepoints that it has been started from.
+    pub savepoints: Vec<String>,
     /// It was drained, and reads no more.
     pub finished: bool,
     /// Also of topics that the pipeline no longer names, so that naming them again repeats nothing.
@@ -130,6 +134,11 @@ pub struct StateMeaning {
 }
 
 impl StateMeaning {
+    /// Whether a record goes to the same shard under both.
+    pub fn has_shards_of(&self, other: &Self) -> bool {
+        self.shards == other.shards && self.key == other.key
+    }
+
     /// Why state written under `self` cannot be read under `new`.
     pub fn conflict_with(&self, new: &Self) -> Option<String> {
         let changed_key = self.key.iter().find_map(|(topic, old)| {
@@ -189,7 +198,7 @@ pub enum BadFormat {
     Damaged(#[from] serde_json::Error),
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, BadFormat> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, BadFormat> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,

@@ -40,6 +40,10 @@ impl FloodGuard {
         Self { tolerance, probation, partitions: Vec::new(), excess: 0.0 }
     }
 
+    pub fn begin_probation(&mut self) {
+        self.probation = Some(0);
+    }
+
     pub fn probation(&self) -> Option<u32> {
         self.probation
     }

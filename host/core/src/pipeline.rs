@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use crate::{Millis, field::Field};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pipeline {
     pub name: String,
     /// The file as written, with its references to secrets unresolved.
@@ -22,7 +22,7 @@ pub struct Pipeline {
     pub shards: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub topics: Vec<Topic>,
     pub start: Start,
@@ -31,7 +31,7 @@ pub struct Source {
     pub names_time: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Topic {
     pub name: String,
     pub format: Format,
@@ -52,7 +52,7 @@ pub enum Start {
     Time(Millis),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TimeRules {
     /// None for the Kafka timestamp.
     pub field: Option<Field>,
@@ -88,7 +88,7 @@ pub enum TimeUnit {
     Nanos,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Table {
     pub name: String,
     /// The text around each `{}` of the key's pattern.
@@ -99,7 +99,7 @@ pub struct Table {
     pub cache: Cache,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cache {
     pub bytes: u64,
     pub ttl: Duration,
@@ -112,7 +112,7 @@ impl Default for Cache {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Operator {
     pub id: String,
     pub plugin: String,
@@ -124,7 +124,7 @@ pub struct Operator {
 }
 
 /// For each shard.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub memory: u64,
     /// For one call.
@@ -137,7 +137,7 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct DeadLetters {
     pub topic: String,
     pub tolerate: Tolerance,
@@ -151,9 +151,29 @@ pub enum Tolerance {
     All,
 }
 
+pub fn commit_topic(pipeline: &str) -> String {
+    format!("weir.{pipeline}.commits")
+}
+
+/// Whether a name is safe in a topic, a Redis key and a path.
+pub fn is_plain_name(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) && !["", ".", ".."].contains(&name)
+}
+
 impl Pipeline {
     pub fn commit_topic(&self) -> String {
-        format!("weir.{}.commits", self.name)
+        commit_topic(&self.name)
+    }
+
+    /// The topics of its sinks and its dead letters.
+    pub fn outputs(&self) -> impl Iterator<Item = &String> {
+        self.sinks.iter().chain([&self.dead_letters.topic])
+    }
+
+    /// Whether all is the same but for the operators and the tables, which can change while it runs.
+    pub fn has_surroundings_of(&self, other: &Self) -> bool {
+        (&self.source, &self.sinks, &self.dead_letters, self.checkpoint_interval)
+            == (&other.source, &other.sinks, &other.dead_letters, other.checkpoint_interval)
     }
 }
 

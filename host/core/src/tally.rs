@@ -13,7 +13,8 @@ pub struct Tally {
     pub written: u64,
     /// By reason.
     pub dead_letters: BTreeMap<String, u64>,
-    pub operators: Vec<OperatorTally>,
+    /// By id, in the order in which they were first met.
+    pub operators: Vec<(String, OperatorTally)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,26 +27,26 @@ pub struct OperatorTally {
 
 impl Tally {
     /// Counts a batch that has passed every stage.
-    pub fn count(&mut self, batch: &Batch) {
+    pub fn count<'a>(&mut self, batch: &'a Batch, ids: impl Iterator<Item = &'a String>) {
         self.read += batch.read() as u64;
         self.written += batch.live.len() as u64;
         batch.dead_letters.iter().for_each(|dead| self.add_dead(&dead.reason, 1));
-        self.add_operators(&batch.tallies);
+        self.add_operators(ids.zip(&batch.tallies));
     }
 
     pub fn add(&mut self, other: &Self) {
         self.read += other.read;
         self.written += other.written;
         other.dead_letters.iter().for_each(|(reason, &count)| self.add_dead(reason, count));
-        self.add_operators(&other.operators);
+        self.add_operators(other.operators.iter().map(|(id, operator)| (id, operator)));
     }
 
     pub fn made(&self) -> u64 {
-        self.operators.iter().map(|operator| operator.made).sum()
+        self.operators.iter().map(|(_, operator)| operator.made).sum()
     }
 
     pub fn removed(&self) -> u64 {
-        self.operators.iter().map(|operator| operator.removed).sum()
+        self.operators.iter().map(|(_, operator)| operator.removed).sum()
     }
 
     pub fn dead(&self) -> u64 {
@@ -62,9 +63,13 @@ impl Tally {
         *self.dead_letters.entry(if has_room { reason } else { "other" }.to_owned()).or_default() += count;
     }
 
-    fn add_operators(&mut self, others: &[OperatorTally]) {
-        self.operators.resize(self.operators.len().max(others.len()), OperatorTally::default());
-        for (operator, other) in self.operators.iter_mut().zip(others) {
+    fn add_operators<'a>(&mut self, others: impl Iterator<Item = (&'a String, &'a OperatorTally)>) {
+        for (id, other) in others {
+            let place = self.operators.iter().position(|(own, _)| own == id).unwrap_or_else(|| {
+                self.operators.push((id.clone(), OperatorTally::default()));
+                self.operators.len() - 1
+            });
+            let operator = &mut self.operators[place].1;
             operator.received += other.received;
             operator.removed += other.removed;
             operator.made += other.made;

@@ -22,6 +22,8 @@ fn manifest(sequence: u64) -> Manifest {
         id: id(sequence),
         parent: None,
         pipeline: String::new(),
+        outputs: Vec::new(),
+        savepoints: Vec::new(),
         finished: false,
         partitions: vec![position(sequence as i64 * 10)],
         watermark: 0,
@@ -108,7 +110,7 @@ proptest! {
         let (mut live, mut written) = (LiveChain::default(), [0; 1024]);
         let size = u64::from(entry_bytes) * 1024;
         for (sequence, (from, changes, restart)) in (1..).zip(steps) {
-            let scope = live.next_scope();
+            let scope = live.next_scope(1);
             let in_scope = |entry: usize| match scope {
                 Scope::Full => true,
                 Scope::Delta { first, end, .. } => (first..end).contains(&(entry as u32)) || (from..from + changes).contains(&entry),
@@ -117,7 +119,7 @@ proptest! {
             prop_assert!(sequence == 1 || size < 1 << 20 || count < 1024, "a large shard was written at once");
             let chunks = (count > 0).then_some(ChunkRef { file: 0, offset: 0, len: count * entry_bytes, crc32: 0 });
             let link = Link { checkpoint: id(sequence), state_version: 1, chunks: chunks.into_iter().collect() };
-            live.append(link, Summary { full: scope == Scope::Full, size });
+            live.append(scope, link, Summary { full: scope == Scope::Full, size });
 
             let links = &live.chain().links;
             prop_assert!(written.iter().all(|&sequence| links.iter().any(|link| link.checkpoint == id(sequence))));

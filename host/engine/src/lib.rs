@@ -9,6 +9,7 @@ mod library;
 pub mod offline;
 mod plan;
 pub mod run;
+pub mod savepoints;
 mod workers;
 
 pub use library::Library;

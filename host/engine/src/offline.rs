@@ -16,7 +16,7 @@ use weir_io::{
 
 use crate::{
     Plan, Workers,
-    flow::{BATCH_BYTES, BATCH_RECORDS, Flow, Output, Setting, Snapshot},
+    flow::{BATCH_BYTES, BATCH_RECORDS, Flow, Output, Setting, Snapshot, Version},
     halt::Halt,
 };
 
@@ -46,10 +46,9 @@ impl Offline<'_> {
         let mut snapshot = Snapshot { watermarks, probation: Some(0), operators: Vec::new() };
         let (store, mut tally) = (StateStore::in_memory(), Tally::default());
         for sequence in 0.. {
-            let (plan, tables, halt) = (self.plan.clone(), self.tables.clone(), Halt::default());
+            let (version, halt) = (Version { plan: self.plan.clone(), tables: self.tables.clone() }, Halt::default());
             let setting = Setting {
-                plan,
-                tables,
+                version,
                 sinks: Vec::new(),
                 store: store.clone(),
                 halt: halt.clone(),
@@ -61,7 +60,7 @@ impl Offline<'_> {
                 let writer = scope.spawn(|| {
                     for output in outputs {
                         match output {
-                            Output::Batch(batch, _room) => {
+                            Output::Batch(batch, _, _room) => {
                                 write(&batch).or_fatal("writing").unwrap_or_else(|fault| halt.fail(fault))
                             }
                             Output::Barrier(ended, snapshot, tally) => return Some((ended, snapshot, tally)),

@@ -8,7 +8,7 @@ use weir_wit::END_OF_TIME;
 
 use super::{
     KeyHasher, Scope, Stored,
-    table::{Slot, Table},
+    table::{Slot, Table, decode},
 };
 use crate::{Context, Millis, Result, Ttl};
 
@@ -25,7 +25,11 @@ struct Expiring<T> {
     table: Table<T>,
     ttl: Option<Millis>,
     next_sweep: Millis,
+    /// By state version.
+    migrations: Vec<(u32, Migration<T>)>,
 }
+
+type Migration<T> = Box<dyn Fn(&mut &[u8]) -> Result<T>>;
 
 impl<T> Expiring<T> {
     #[inline]
@@ -67,11 +71,29 @@ impl<T: Serialize + DeserializeOwned + 'static> KeyedState<T> {
             Ttl::After(duration) => Some(duration.millis()),
             Ttl::Forever => None,
         };
-        Self(Rc::new(RefCell::new(Expiring { table: Table::new(hasher), ttl, next_sweep: Millis::MIN })))
+        Self(Rc::new(RefCell::new(Expiring {
+            table: Table::new(hasher),
+            ttl,
+            next_sweep: Millis::MIN,
+            migrations: Vec::new(),
+        })))
     }
 
     pub(crate) fn stored(&self) -> Rc<RefCell<dyn Stored>> {
         self.0.clone()
+    }
+
+    /// Says how to read a value that was stored under one of the operator's
+    /// [`MIGRATES_FROM`](crate::Operator::MIGRATES_FROM) versions. The entry keeps its expiry. An error refuses the
+    /// upgrade. The function may be given the same entry again at each restart, until the host has rewritten it.
+    #[must_use]
+    pub fn with_migration<Old: DeserializeOwned>(
+        self,
+        from_version: u32,
+        migrate: impl Fn(Old) -> Result<T> + 'static,
+    ) -> Self {
+        self.0.borrow_mut().migrations.push((from_version, Box::new(move |bytes| migrate(decode(bytes)?))));
+        self
     }
 
     /// The value, to read.
@@ -138,8 +160,11 @@ impl<T: Serialize + DeserializeOwned> Stored for Expiring<T> {
         self.table.write(scope, cursor, chunk)
     }
 
-    fn read(&mut self, entries: &[u8], watermark: Millis) -> Result<()> {
-        self.table.read(entries, watermark, |_, _| {})
+    fn read(&mut self, entries: &[u8], state_version: u32, watermark: Millis) -> Result<()> {
+        match self.migrations.iter().find(|(from, _)| *from == state_version) {
+            Some((_, migration)) => self.table.read(entries, watermark, migration, |_, _| {}),
+            None => self.table.read(entries, watermark, decode, |_, _| {}),
+        }
     }
 
     fn size(&self) -> u64 {

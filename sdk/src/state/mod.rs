@@ -64,7 +64,7 @@ pub(crate) trait Stored {
     /// Appends entries from the page `cursor` on, until the chunk is large enough. True if none is left.
     fn write(&mut self, scope: Scope, cursor: &mut usize, chunk: &mut Vec<u8>) -> Result<bool>;
 
-    fn read(&mut self, entries: &[u8], watermark: Millis) -> Result<()>;
+    fn read(&mut self, entries: &[u8], state_version: u32, watermark: Millis) -> Result<()>;
 
     /// About the bytes of a full snapshot.
     #[cfg_attr(not(target_arch = "wasm32"), expect(dead_code))]
@@ -106,7 +106,7 @@ impl Snapshot {
     }
 }
 
-pub(crate) fn restore_chunk(states: &States, mut chunk: &[u8], watermark: Millis) -> Result<()> {
+pub(crate) fn restore_chunk(states: &States, mut chunk: &[u8], state_version: u32, watermark: Millis) -> Result<()> {
     ensure!(chunk.split_off_first() == Some(&FORMAT), "the state was written in a newer format than this SDK's");
     let name = read_varint(&mut chunk).and_then(|len| chunk.split_off(..len)).context("a chunk is cut short")?;
     let name = String::from_utf8_lossy(name);
@@ -114,6 +114,6 @@ pub(crate) fn restore_chunk(states: &States, mut chunk: &[u8], watermark: Millis
     let (_, state) = declared.with_context(|| format!("it does not declare the stored state `{name}`"))?;
     state
         .borrow_mut()
-        .read(chunk, watermark)
+        .read(chunk, state_version, watermark)
         .with_context(|| format!("the stored state `{name}` does not fit its type"))
 }

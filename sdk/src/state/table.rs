@@ -226,7 +226,12 @@ impl<T> Table<T> {
     }
 }
 
-impl<T: Serialize + DeserializeOwned> Table<T> {
+/// Takes one value off the front of the bytes.
+pub(super) fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T> {
+    Ok(rmp_serde::from_read(bytes)?)
+}
+
+impl<T: Serialize> Table<T> {
     pub fn write(&mut self, scope: Scope, cursor: &mut usize, chunk: &mut Vec<u8>) -> Result<bool> {
         // Removals go first, since a removed key may have been added again.
         let (removed, mut taken) = (&self.removed, 0);
@@ -262,8 +267,14 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
         Ok(false)
     }
 
-    /// Applies a chunk's entries, and shows `restored` each one that it sets.
-    pub fn read(&mut self, mut bytes: &[u8], watermark: Millis, mut restored: impl FnMut(Slot, &T)) -> Result<()> {
+    /// Applies a chunk's entries, whose values `decode` reads, and shows `restored` each one that it sets.
+    pub fn read(
+        &mut self,
+        mut bytes: &[u8],
+        watermark: Millis,
+        decode: impl Fn(&mut &[u8]) -> Result<T>,
+        mut restored: impl FnMut(Slot, &T),
+    ) -> Result<()> {
         const CUT: &str = "a chunk is cut short";
         while !bytes.is_empty() {
             let before = bytes.len();
@@ -273,7 +284,7 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
             let mut live = None;
             if header % 2 == 0 {
                 let expiry = Millis::from_le_bytes(bytes.split_off(..8).context(CUT)?.try_into()?);
-                let value: T = rmp_serde::from_read(&mut bytes)?;
+                let value = decode(&mut bytes)?;
                 self.sample = (self.sample.0 + (before - bytes.len()) as u64, self.sample.1 + 1);
                 live = (expiry > watermark || expiry == END_OF_TIME).then_some((expiry, value));
             }

@@ -10,7 +10,7 @@ use weir_wit::END_OF_TIME;
 
 use super::{
     KeyHasher, Scope, Stored,
-    table::{Slot, Table},
+    table::{Slot, Table, decode},
 };
 use crate::{Context, Millis, Result};
 
@@ -128,8 +128,8 @@ impl Stored for Schedule {
         self.by_key.write(scope, cursor, chunk)
     }
 
-    fn read(&mut self, entries: &[u8], watermark: Millis) -> Result<()> {
-        self.by_key.read(entries, watermark, |slot, timers| {
+    fn read(&mut self, entries: &[u8], _: u32, watermark: Millis) -> Result<()> {
+        self.by_key.read(entries, watermark, decode, |slot, timers| {
             timers.iter().for_each(|timer| self.by_time.entry(timer.time).or_default().push(slot));
         })
     }

@@ -52,10 +52,14 @@ impl Weir {
     }
 
     pub fn until_logged(&mut self, text: &str) -> Result<()> {
+        self.until_logged_while(text, || Ok(()))
+    }
+
+    /// Does something again and again meanwhile.
+    pub fn until_logged_while(&mut self, text: &str, mut work: impl FnMut() -> Result<()>) -> Result<()> {
         let path = self.log.path().to_owned();
-        self.until(&format!("`{text}` in its log"), || {
-            Ok(String::from_utf8_lossy(&fs::read(&path)?).contains(text).then_some(()))
-        })
+        let is_logged = || Ok(String::from_utf8_lossy(&fs::read(&path)?).contains(text).then_some(()));
+        self.until(&format!("`{text}` in its log"), || work().and_then(|()| is_logged()))
     }
 
     pub fn wait(&mut self) -> Result<ExitStatus> {

@@ -6,7 +6,7 @@ use std::{
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
-use weir_engine::run::{Ending, Handle, Options, Until};
+use weir_engine::run::{Ending, Handle, Options, Until, Upgraded};
 
 use crate::{files::PipelineFile, settings::Settings, summary};
 
@@ -29,6 +29,12 @@ pub struct Args {
     /// Go on although Kafka has lost unread records. The error that reports the loss gives the token
     #[arg(long, value_name = "TOKEN")]
     accept_loss: Vec<String>,
+    /// Go on from a savepoint's folder or a restore point's id, which repeats the output since. It is applied once
+    #[arg(long, value_name = "PATH")]
+    from_savepoint: Option<String>,
+    /// Let a clone, from another pipeline's savepoint, write to that pipeline's topics
+    #[arg(long, requires = "from_savepoint")]
+    share_sinks: bool,
 }
 
 pub fn run(settings: &Settings, args: Args) -> Result<()> {
@@ -39,10 +45,12 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
         (true, _) => Until::End,
         _ => Until::Stopped,
     };
-    let options = Options { until, upgrade: args.upgrade, accept_loss: args.accept_loss };
+    let Args { upgrade, accept_loss, from_savepoint, share_sinks, .. } = args;
+    let options = Options { until, upgrade, accept_loss, from_savepoint, share_sinks };
 
     let io = host.workers.io();
     io.spawn(io.block_on(async { stop_on_signal(handle.clone()) })?);
+    io.spawn(io.block_on(async { upgrade_on_signal(handle.clone(), args.pipeline) })?);
     let progress = (until != Until::Stopped).then(|| io.spawn(show_progress(handle.clone())));
     let ending = weir_engine::run::run(&host, &file.pipeline, &options, &handle);
     progress.inspect(|progress| progress.abort());
@@ -72,6 +80,29 @@ fn stop_on_signal(handle: Arc<Handle>) -> Result<impl Future<Output = ()>> {
             "stopping without waiting for the last checkpoint; the next start goes on from the last commit"
         );
         std::process::exit(1)
+    })
+}
+
+/// Listens from now on. Each SIGHUP swaps to the file and the plugins as they are then.
+fn upgrade_on_signal(handle: Arc<Handle>, path: PathBuf) -> Result<impl Future<Output = ()>> {
+    let mut hang_up = signal(SignalKind::hangup())?;
+    Ok(async move {
+        while hang_up.recv().await.is_some() {
+            let upgrade = async {
+                let file = PipelineFile::read(&path)?;
+                handle.upgrade(file.pipeline.clone()).await.map_err(|error| file.explain(error))
+            };
+            match upgrade.await {
+                Ok(Upgraded::Unchanged) => tracing::info!("nothing to upgrade: the file and its plugins are unchanged"),
+                Ok(Upgraded::Swapped { operators, pause }) => {
+                    tracing::info!("swapped [{}], pause_ms {:.1}", operators.join(", "), pause.as_secs_f64() * 1000.0);
+                }
+                Ok(Upgraded::Restarting) => {
+                    tracing::info!("more than the operators changed, so this upgrade is a restart")
+                }
+                Err(error) => tracing::error!("the upgrade is refused, and the running version goes on: {error:#}"),
+            }
+        }
     })
 }
 

@@ -97,11 +97,9 @@ fn first_repeat<T: Eq + std::hash::Hash>(mut items: impl Iterator<Item = T>) -> 
     items.position(|item| !seen.insert(item))
 }
 
-/// A name that is safe in a topic, a Redis key and a path.
 fn identifier(setting: &Setting, longest: usize) -> Result<String> {
     let name = setting.text()?;
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    if is_plain && (1..=longest).contains(&name.len()) && name != "." && name != ".." {
+    if weir_core::pipeline::is_plain_name(&name) && name.len() <= longest {
         return Ok(name);
     }
     Err(setting.expected(&format!("a name of up to {longest} letters, digits, `.`, `_` and `-`")))

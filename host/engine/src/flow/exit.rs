@@ -51,16 +51,22 @@ impl<M> Exit<M> {
     }
 
     pub async fn deliver(&mut self, setting: &Setting, mut batch: Batch) -> Result<()> {
-        self.flood.check(&batch).map_err(|flood| explain(&setting.plan, &batch, flood))?;
+        self.flood.check(&batch).map_err(|flood| explain(&setting.version.plan, &batch, flood))?;
         setting.gauges.flood_suspected.store(self.flood.is_suspected(), Relaxed);
-        self.tally.count(&batch);
+        let plan = &setting.version.plan;
+        self.tally.count(&batch, plan.operators.iter().map(|operator| &operator.spec.id));
         if batch.live.is_empty() && batch.dead_letters.is_empty() {
             return Ok(());
         }
         (batch.cells, batch.times, batch.edits) = Default::default();
         let bytes = batch.arena.0.len() + batch.records.len() * size_of::<Record>() + 1024;
         let room = self.room.clone().acquire_many_owned(bytes.min(BUFFER_BYTES) as u32).await.expect("never closed");
-        self.outputs.send(Output::Batch(Box::new(batch), room)).map_err(|_| Halt::echo())
+        self.outputs.send(Output::Batch(Box::new(batch), plan.clone(), room)).map_err(|_| Halt::echo())
+    }
+
+    /// For a new configuration.
+    pub fn begin_probation(&mut self) {
+        self.flood.begin_probation();
     }
 
     pub fn barrier(&mut self, mark: M, watermarks: Watermarks, operators: Vec<OperatorState>) {

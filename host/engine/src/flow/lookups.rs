@@ -13,8 +13,8 @@ use super::Setting;
 
 /// Fills the columns of the operator's lookups.
 pub async fn fill(setting: &Setting, index: usize, batch: &mut Batch) -> Result<()> {
-    for lookup in &setting.plan.operators[index].lookups {
-        let (table, mut keys) = (&setting.tables[lookup.table], Keys::default());
+    for lookup in &setting.version.plan.operators[index].lookups {
+        let (table, mut keys) = (&setting.version.tables[lookup.table], Keys::default());
         let mut has_key =
             |record| table.push_key(lookup.by.iter().map(|&column| batch.cell(record, column)), &mut keys);
         let have_keys: Vec<bool> = batch.live.iter().map(|&record| has_key(record)).collect();

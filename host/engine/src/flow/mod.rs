@@ -6,6 +6,7 @@
 //! turn in the same relays, which is all that aligning it takes.
 
 mod answers;
+mod barrier;
 mod exchange;
 mod exit;
 mod intake;
@@ -13,24 +14,27 @@ mod lookups;
 mod relay;
 mod shard;
 mod sizing;
+mod standby;
 mod ticket;
+mod version;
 
 use std::{
-    collections::BTreeMap,
     panic::AssertUnwindSafe,
     sync::{Arc, Mutex, atomic::AtomicBool, mpsc},
 };
 
+use async_task::Task;
 use exit::Exit;
 use futures_util::FutureExt;
 use relay::Relay;
 use shard::Shard;
 pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
+pub use standby::Standby;
 use ticket::Ticket;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+pub use version::Version;
 use weir_core::{
     batch::{Batch, Partition},
-    chain::Chain,
     checkpoint::OperatorState,
     flood::FloodGuard,
     pace::Pace,
@@ -40,8 +44,7 @@ use weir_core::{
 use weir_io::{
     Fault, Result,
     kafka::{Destination, Fetched},
-    redis::Table,
-    store::{StateStore, StateWriter},
+    store::StateStore,
 };
 
 use crate::{Plan, Workers, halt::Halt, lock};
@@ -80,14 +83,14 @@ impl Records for Fetched {
 }
 
 /// What all of a flow's tasks share.
+#[derive(Clone)]
 pub struct Setting {
-    pub plan: Arc<Plan>,
-    pub tables: Vec<Arc<Table>>,
+    pub version: Version,
     /// The topics that must accept each result.
     pub sinks: Vec<Destination>,
     pub store: StateStore,
     pub halt: Halt,
-    pub gauges: Gauges,
+    pub gauges: Arc<Gauges>,
 }
 
 /// What a flow has learned that those before and after it act on.
@@ -110,7 +113,7 @@ pub struct Snapshot {
 /// What leaves a flow, in order. `M` is whatever the source attached to a barrier.
 pub enum Output<M> {
     /// Encoded records and dead letters. Holding the permit holds the flow back.
-    Batch(Box<Batch>, OwnedSemaphorePermit),
+    Batch(Box<Batch>, Arc<Plan>, OwnedSemaphorePermit),
     /// The tally is of the batches since the last barrier. The state is durable once its writer has finished.
     Barrier(M, Snapshot, Tally),
 }
@@ -134,32 +137,37 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
         partitions: Arc<[Partition]>,
         from: Snapshot,
     ) -> (Self, mpsc::Receiver<Output<M>>) {
-        let (setting, (sender, outputs)) = (Arc::new(setting), mpsc::channel());
-        let restore = |index: usize, name: String, stored: Option<&OperatorState>| {
-            let chain = stored.and_then(|stored| stored.shards.get(&name)).cloned().unwrap_or_default();
-            let (task_setting, watermark, (first, relay)) =
-                (setting.clone(), from.watermarks.operators, Relay::awaiting());
-            let restore = async move |first: &mut Option<tokio::sync::oneshot::Sender<_>>| {
-                let shard = Shard::restore(&task_setting, index, name, chain, watermark).await?;
-                _ = first.take().expect("sent once").send(Box::new(shard));
+        let (sender, outputs) = mpsc::channel();
+        let flood = FloodGuard::new(setting.version.plan.pipeline.dead_letters.tolerate, from.probation);
+        let (watermark, stored) = (from.watermarks.operators, Arc::<[OperatorState]>::from(from.operators));
+        let mut flow = Self {
+            setting: Arc::new(setting),
+            room: Arc::new(Semaphore::new(workers.threads() + SPARE_BATCHES)),
+            watermarks: Relay::new(from.watermarks),
+            shards: Vec::new(),
+            exit: Relay::new(Exit::new(sender, flood)),
+            partitions,
+            workers,
+        };
+        let restore = |index: usize, name: String| {
+            let ((first, relay), setting, stored) = (Relay::awaiting(), flow.setting.clone(), stored.clone());
+            let restore = async move {
+                let operator = &setting.version.plan.operators[index];
+                let mut standby = Standby::open(operator, name)?;
+                let chain = standby.chain_in(operator, &stored);
+                standby.follow(operator, &setting.store, &chain, watermark, &Default::default()).await?;
+                _ = first.send(Box::new(standby.resume(chain)));
                 Ok(())
             };
-            workers.spawn(guarded(setting.halt.clone(), Some(first), restore)).detach();
+            flow.spawn(restore).detach();
             relay
         };
-        let shards_of = |(index, operator): (usize, &crate::plan::OperatorPlan)| {
-            let names: Vec<String> = match operator.meaning.shards {
-                Some(count) => (0..count).map(|shard| shard.to_string()).collect(),
-                None => partitions.iter().map(Partition::to_string).collect(),
-            };
-            let stored = from.operators.iter().find(|stored| stored.id == operator.spec.id);
-            names.into_iter().map(|name| restore(index, name, stored)).collect()
-        };
-        let shards = setting.plan.operators.iter().enumerate().map(shards_of).collect();
-        let flood = FloodGuard::new(setting.plan.pipeline.dead_letters.tolerate, from.probation);
-        let (room, exit) =
-            (Arc::new(Semaphore::new(workers.threads() + SPARE_BATCHES)), Relay::new(Exit::new(sender, flood)));
-        (Self { setting, partitions, workers, room, watermarks: Relay::new(from.watermarks), shards, exit }, outputs)
+        let operators = flow.setting.version.plan.operators.iter().enumerate();
+        let shards = operators.map(|(index, operator)| {
+            operator.shard_names(&flow.partitions).into_iter().map(|name| restore(index, name)).collect()
+        });
+        flow.shards = shards.collect();
+        (flow, outputs)
     }
 
     /// Sends records on their way. It blocks while the flow is full.
@@ -169,7 +177,7 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
         records.partitions().for_each(|partition| present[partition as usize] = true);
         // A partition's own shard can be left out, so long as no timer may give it work.
         let mut needs_all = false;
-        let leases = self.setting.plan.operators.iter().zip(&mut self.shards).map(|(operator, shards)| {
+        let leases = self.setting.version.plan.operators.iter().zip(&mut self.shards).map(|(operator, shards)| {
             needs_all |= operator.needs.time || operator.key.is_some();
             shards
                 .iter_mut()
@@ -177,73 +185,30 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
                 .map(|(index, shard)| (needs_all || present[index]).then(|| shard.lease()))
                 .collect()
         });
-        let ticket = Ticket::new(self.setting.clone(), self.watermarks.lease(), leases.collect(), self.exit.lease());
+        let mut ticket =
+            Ticket::new(self.setting.clone(), self.watermarks.lease(), leases.collect(), self.exit.lease());
         let partitions = self.partitions.clone();
-        let run = async move |(ticket, _room): &mut (Ticket<M>, _)| {
+        let run = async move {
+            let _room = room;
             ticket.run(records.into_batch(partitions), activity).await
         };
-        self.workers.spawn(guarded(self.setting.halt.clone(), (ticket, room), run)).detach();
+        self.spawn(run).detach();
         Ok(())
-    }
-
-    /// Sends a barrier after the batches so far. With a writer, each shard snapshots into it as the barrier passes.
-    pub fn barrier(&mut self, mark: M, state: Option<Arc<StateWriter>>) {
-        let (setting, workers) = (self.setting.clone(), self.workers);
-        let snapshot = |index: usize, relay: &mut Relay<Box<Shard>>, state: &Arc<StateWriter>| {
-            let (task_setting, state) = (setting.clone(), state.clone());
-            workers.spawn(guarded(
-                setting.halt.clone(),
-                Some(relay.lease()),
-                async move |lease: &mut Option<relay::Lease<Box<Shard>>>| {
-                    let shard = lease.as_mut().expect("passed once").hold().await?;
-                    let stored: (String, Chain) = shard.snapshot(&task_setting.plan.operators[index], &state).await?;
-                    lease.take().expect("passed once").pass();
-                    Ok(stored)
-                },
-            ))
-        };
-        let snapshots: Vec<Vec<_>> = (self.shards.iter_mut().enumerate())
-            .map(|(index, shards)| {
-                state
-                    .iter()
-                    .flat_map(|state| shards.iter_mut().map(|shard| snapshot(index, shard, state)).collect::<Vec<_>>())
-                    .collect()
-            })
-            .collect();
-
-        let (mut clock, mut exit, halt) = (self.watermarks.lease(), self.exit.lease(), setting.halt.clone());
-        let gather = async move |(): &mut ()| {
-            let watermarks = clock.hold().await?.clone();
-            clock.pass();
-            let mut operators = Vec::new();
-            for (operator, snapshots) in setting.plan.operators.iter().zip(snapshots) {
-                let mut shards = BTreeMap::new();
-                for snapshot in snapshots {
-                    shards.extend(
-                        Some(snapshot.await.ok_or_else(Halt::echo)?).filter(|(_, chain)| !chain.links.is_empty()),
-                    );
-                }
-                let (id, plugin, meaning) =
-                    (operator.spec.id.clone(), operator.plugin.pin.clone(), operator.meaning.clone());
-                operators.push(OperatorState { id, plugin, meaning, shards });
-            }
-            exit.hold().await?.barrier(mark, watermarks, operators);
-            exit.pass();
-            Ok(())
-        };
-        workers.spawn(guarded(halt, (), gather)).detach();
     }
 
     /// Updates which partitions are too far ahead to be read.
     pub fn pace(&self, at_end: &[bool], paused: &mut [bool]) {
         lock(&self.setting.gauges.pace).decide(at_end, paused);
     }
-}
 
-/// Runs a task until the flow halts, and halts the flow if the task fails. `held` is dropped only after that, so
-/// that the tasks which wait for its leases do not report their failure first.
-async fn guarded<H, T>(halt: Halt, mut held: H, task: impl AsyncFnOnce(&mut H) -> Result<T>) -> Option<T> {
-    let outcome = halt.or(AssertUnwindSafe(task(&mut held)).catch_unwind()).await.ok()?;
-    let outcome = outcome.unwrap_or_else(|_| Err(Fault::fatal("Weir itself failed; please report the panic above")));
-    outcome.map_err(|fault| halt.fail(fault)).ok()
+    /// Runs a task until the flow halts, and halts the flow if the task fails.
+    fn spawn<T: Send + 'static>(&self, task: impl Future<Output = Result<T>> + Send + 'static) -> Task<Option<T>> {
+        let halt = self.setting.halt.clone();
+        self.workers.spawn(async move {
+            let outcome = halt.or(AssertUnwindSafe(task).catch_unwind()).await.ok()?;
+            let outcome =
+                outcome.unwrap_or_else(|_| Err(Fault::fatal("Weir itself failed; please report the panic above")));
+            outcome.map_err(|fault| halt.fail(fault)).ok()
+        })
+    }
 }

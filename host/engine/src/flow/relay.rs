@@ -1,14 +1,12 @@
 //! Gives a value to tasks one at a time, in the order in which they were promised it.
 
 use tokio::sync::oneshot;
-use weir_io::Result;
-
-use crate::halt::Halt;
 
 /// The end of the line of leases.
 pub struct Relay<T>(oneshot::Receiver<T>);
 
-/// One turn with the value. Dropping it without [`pass`](Self::pass) fails all later turns.
+/// One turn with the value. If it is dropped without [`pass`](Self::pass), no later turn comes: its task has
+/// failed, and so halts the others.
 pub struct Lease<T> {
     from: oneshot::Receiver<T>,
     held: Option<T>,
@@ -36,15 +34,22 @@ impl<T> Relay<T> {
 
 impl<T> Lease<T> {
     /// Waits for the turn, unless it has already come.
-    pub async fn hold(&mut self) -> Result<&mut T> {
+    pub async fn hold(&mut self) -> &mut T {
         if self.held.is_none() {
-            self.held = Some((&mut self.from).await.map_err(|_| Halt::echo())?);
+            let Ok(value) = (&mut self.from).await else { return std::future::pending().await };
+            self.held = Some(value);
         }
-        Ok(self.held.as_mut().expect("just set"))
+        self.held.as_mut().expect("just set")
     }
 
     /// Ends a turn that has come.
     pub fn pass(self) {
         _ = self.to.send(self.held.expect("the lease is held"));
+    }
+
+    /// Takes the value out of the relay for good.
+    pub async fn keep(mut self) -> T {
+        self.hold().await;
+        self.held.expect("just held")
     }
 }

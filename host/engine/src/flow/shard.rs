@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, stream};
+use bytes::Bytes;
 use weir_core::{
     END_OF_TIME, Millis,
-    chain::{Chain, Link, LiveChain},
+    chain::{Chain, Link, LiveChain, Scope},
 };
 use weir_io::{Fault, Result, store::StateWriter};
 use weir_wasm::{Instance, Piece};
 
-use super::Setting;
+use super::standby::Unstored;
 use crate::plan::OperatorPlan;
 
 /// Work that takes many calls, a watermark or a snapshot, may take this many times the limit for one.
@@ -18,7 +18,6 @@ const PATIENCE: u32 = 30;
 /// A snapshot may be this many times the instance's memory, and this much more.
 const SNAPSHOT_BYTES: (u64, u64) = (8, 16 << 20);
 const MAX_CHUNKS: usize = 1 << 16;
-const CHUNKS_READ_AHEAD: usize = 4;
 
 pub struct Shard {
     name: String,
@@ -32,30 +31,16 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub async fn restore(
-        setting: &Setting,
-        index: usize,
-        name: String,
-        chain: Chain,
-        watermark: Millis,
-    ) -> Result<Self> {
-        let operator = &setting.plan.operators[index];
-        let mut instance = operator.open().map_err(|why| failure(operator, &name, "opening", why))?;
-        let places: Vec<_> = chain
-            .links
-            .iter()
-            .flat_map(|link| link.chunks.iter().map(|&chunk| (link.checkpoint, link.state_version, chunk)))
-            .collect();
-        let read =
-            |(checkpoint, version, chunk)| async move { (version, setting.store.chunk(checkpoint, chunk).await) };
-        let mut chunks = stream::iter(places).map(read).buffered(CHUNKS_READ_AHEAD);
-        while let Some((version, chunk)) = chunks.next().await {
-            instance
-                .restore(&chunk?, version, watermark)
-                .map_err(|why| failure(operator, &name, "restoring its state", why))?;
+    /// An instance that has been given all of its chain.
+    pub fn new(name: String, instance: Instance, chain: Chain) -> Self {
+        Self {
+            name,
+            instance,
+            chain: LiveChain::new(chain),
+            touched: false,
+            wake: Millis::MIN,
+            advancing: Duration::ZERO,
         }
-        let (chain, wake) = (LiveChain::new(chain), Millis::MIN);
-        Ok(Self { name, instance, chain, touched: false, wake, advancing: Duration::ZERO })
     }
 
     /// `apply` takes the answer, and gives its wake-up time.
@@ -86,31 +71,59 @@ impl Shard {
         Ok(())
     }
 
-    /// Writes what the next checkpoint needs, and gives the shard's name and its chain.
-    pub async fn snapshot(&mut self, operator: &OperatorPlan, state: &StateWriter) -> Result<(String, Chain)> {
-        if std::mem::take(&mut self.touched) {
-            const DOING: &str = "taking a snapshot";
-            let (scope, state_version) = (self.chain.next_scope(), operator.plugin.pin.state_version);
-            let mut link = Link { checkpoint: state.checkpoint(), state_version, chunks: Vec::new() };
-            let (mut bytes, mut spent, limit) = (0, Duration::ZERO, operator.spec.limits.time);
-            let summary = loop {
-                let started = Instant::now();
-                let chunk = match self.instance.snapshot(scope).map_err(|why| self.failure(operator, DOING, why))? {
-                    Piece::Chunk(chunk) => chunk,
-                    Piece::Done(summary) => break summary,
-                };
-                (bytes, spent) = (bytes + chunk.len() as u64, spent + started.elapsed().min(limit));
-                let most = self.instance.memory() * SNAPSHOT_BYTES.0 + SNAPSHOT_BYTES.1;
-                if bytes > most || link.chunks.len() == MAX_CHUNKS || spent > limit * PATIENCE {
-                    return Err(self.failure(operator, DOING, format_args!("it was not done after {bytes} bytes")));
-                }
-                if !chunk.is_empty() {
-                    link.chunks.push(state.append(chunk).await);
-                }
-            };
-            self.chain.append(link, summary);
+    /// Its name and its chain.
+    pub fn stored(&self) -> (String, Chain) {
+        (self.name.clone(), self.chain.chain().clone())
+    }
+
+    /// Writes what the next checkpoint needs.
+    pub async fn snapshot(&mut self, operator: &OperatorPlan, state: &StateWriter) -> Result<()> {
+        let version = operator.plugin.pin.state_version;
+        if self.touched || self.chain.is_migrating(version) {
+            self.write(operator, state, self.chain.next_scope(version), drop).await?;
         }
-        Ok((self.name.clone(), self.chain.chain().clone()))
+        Ok(())
+    }
+
+    /// Writes only what changed, and gives the chunks for the shard's successor.
+    pub async fn last_snapshot(&mut self, operator: &OperatorPlan, state: &StateWriter) -> Result<Unstored> {
+        let mut chunks = Vec::new();
+        if self.touched {
+            self.write(operator, state, self.chain.smallest_scope(), |chunk| chunks.push(chunk)).await?;
+        }
+        Ok([(state.checkpoint(), chunks)].into())
+    }
+
+    async fn write(
+        &mut self,
+        operator: &OperatorPlan,
+        state: &StateWriter,
+        scope: Scope,
+        mut copy: impl FnMut(Bytes),
+    ) -> Result<()> {
+        const DOING: &str = "taking a snapshot";
+        let state_version = operator.plugin.pin.state_version;
+        let mut link = Link { checkpoint: state.checkpoint(), state_version, chunks: Vec::new() };
+        let (mut bytes, mut spent, limit) = (0, Duration::ZERO, operator.spec.limits.time);
+        let summary = loop {
+            let started = Instant::now();
+            let chunk = match self.instance.snapshot(scope).map_err(|why| self.failure(operator, DOING, why))? {
+                Piece::Chunk(chunk) => Bytes::from(chunk),
+                Piece::Done(summary) => break summary,
+            };
+            (bytes, spent) = (bytes + chunk.len() as u64, spent + started.elapsed().min(limit));
+            let most = self.instance.memory() * SNAPSHOT_BYTES.0 + SNAPSHOT_BYTES.1;
+            if bytes > most || link.chunks.len() == MAX_CHUNKS || spent > limit * PATIENCE {
+                return Err(self.failure(operator, DOING, format_args!("it was not done after {bytes} bytes")));
+            }
+            if !chunk.is_empty() {
+                copy(chunk.clone());
+                link.chunks.push(state.append(chunk).await);
+            }
+        };
+        self.chain.append(scope, link, summary);
+        self.touched = false;
+        Ok(())
     }
 
     pub fn failure(&self, operator: &OperatorPlan, doing: &str, why: impl std::fmt::Display) -> Fault {
@@ -118,7 +131,7 @@ impl Shard {
     }
 }
 
-fn failure(operator: &OperatorPlan, shard: &str, doing: &str, why: impl std::fmt::Display) -> Fault {
+pub fn failure(operator: &OperatorPlan, shard: &str, doing: &str, why: impl std::fmt::Display) -> Fault {
     let (id, plugin) = (&operator.spec.id, &operator.plugin.pin);
     let (name, version) = (&plugin.name, plugin.version.escape_debug());
     Fault::fatal(format_args!(

@@ -58,7 +58,7 @@ impl<M: Send + 'static> Ticket<M> {
     }
 
     pub async fn run(&mut self, mut batch: Batch, activity: Activity) -> Result<()> {
-        let plan = &self.setting.plan;
+        let plan = &self.setting.version.plan;
         if batch.arena.0.len() > MAX_BATCH_BYTES {
             return Err(Fault::fatal(
                 "the records of one Kafka fetch take over 2 GiB; lower the property fetch.max.bytes",
@@ -66,7 +66,7 @@ impl<M: Send + 'static> Ticket<M> {
         }
         intake::decode(plan, &mut batch);
 
-        let watermarks = self.watermarks.as_mut().expect("run once").hold().await?;
+        let watermarks = self.watermarks.as_mut().expect("run once").hold().await;
         if plan.timed {
             self.span.0 = watermarks.operators;
             watermarks.stamp(&mut batch, &plan.pipeline.source.topics, &activity);
@@ -84,19 +84,19 @@ impl<M: Send + 'static> Ticket<M> {
     fn go_on(&mut self, first: usize, mut batch: Batch, last: bool) -> BoxFuture<'_, Result<()>> {
         async move {
             let setting = self.setting.clone();
-            for (index, operator) in setting.plan.operators.iter().enumerate().skip(first) {
+            for (index, operator) in setting.version.plan.operators.iter().enumerate().skip(first) {
                 batch.tallies[index].received += batch.live.len() as u64;
                 exchange::assign_shards(operator, &mut batch);
                 lookups::fill(&setting, index, &mut batch).await?;
                 while self.visit_shards(index, &mut batch, last).await? {
                     let mut next = Batch::new(batch.partitions.clone());
-                    intake::decode(&setting.plan, &mut next);
+                    intake::decode(&setting.version.plan, &mut next);
                     self.go_on(index + 1, std::mem::replace(&mut batch, next), false).await?;
                 }
             }
             exit::encode(&setting, &mut batch);
             setting.gauges.batch_size.observe(batch.read(), batch.arena.0.len(), self.plugin_time);
-            self.exit.as_mut().expect("the last piece is last").hold().await?.deliver(&setting, batch).await?;
+            self.exit.as_mut().expect("the last piece is last").hold().await.deliver(&setting, batch).await?;
             if last {
                 self.exit.take().expect("just held").pass();
             }
@@ -107,14 +107,14 @@ impl<M: Send + 'static> Ticket<M> {
 
     /// Gives each shard its rows, and with `last` the watermark. True if some shard has more to emit.
     async fn visit_shards(&mut self, index: usize, batch: &mut Batch, last: bool) -> Result<bool> {
-        let (plan, leases) = (&self.setting.plan, &mut self.shards[index]);
+        let (plan, leases) = (&self.setting.version.plan, &mut self.shards[index]);
         let (operator, routes) = (&plan.operators[index], Routes::new(batch, leases.len()));
         exchange::pack(operator, batch, &routes, &mut self.packed);
         let (mut answers, mut pending) = (Answers::new(plan, index, batch, self.span), false);
         for (number, turn) in leases.iter_mut().enumerate() {
             let rows = routes.rows(number);
             let Some(lease) = turn.as_mut().filter(|_| last || !rows.is_empty()) else { continue };
-            let shard = lease.hold().await?;
+            let shard = lease.hold().await;
             if !rows.is_empty() {
                 let started = Instant::now();
                 let processed = shard.process(&self.packed[number], |answer| answers.apply(number, rows, answer));

@@ -1,11 +1,13 @@
 //! A pipeline with its plugins loaded, and the columns that they need laid out.
 
 mod schema;
+mod succession;
 
 use std::sync::Arc;
 
 use weir_core::{
-    checkpoint::{Manifest, StateMeaning, sha256},
+    batch::Partition,
+    checkpoint::{StateMeaning, sha256},
     field::Field,
     pipeline::{Format, Mistake, Operator, Pipeline},
     plugin::Needs,
@@ -92,41 +94,6 @@ impl Plan {
         let (width, source) = (columns.0.len(), columns.selection(|_| true));
         Ok(Self { pipeline: pipeline.clone(), operators, timed, width, source, time_columns })
     }
-
-    /// Refuses to drop or to misread the state in a checkpoint. State belongs to an operator's id.
-    pub fn check_state(&self, checkpoint: &Manifest) -> Result<(), Mistake> {
-        const WAY_OUT: &str = "Put it back as it was, or run the changed pipeline under a new name";
-        for stored in checkpoint.operators.iter().filter(|stored| !stored.shards.is_empty()) {
-            let id = &stored.id;
-            let Some(index) = self.operators.iter().position(|operator| operator.spec.id == *id) else {
-                let message = format!("the operator `{id}` holds state, and is no longer in the file. {WAY_OUT}");
-                return Err(Mistake::new(["operators"], message));
-            };
-            let OperatorPlan { plugin, meaning, .. } = &self.operators[index];
-            let mut versions = stored.shards.values().flat_map(|chain| &chain.links).map(|link| link.state_version);
-            let is_read = |shard: &String| {
-                let topic = shard.rsplit_once(':').map(|(topic, _)| topic);
-                topic.is_none_or(|name| self.pipeline.source.topics.iter().any(|topic| topic.name == name))
-            };
-            let conflict = if stored.plugin.name != plugin.pin.name {
-                Some(format!("its plugin was `{}`", stored.plugin.name))
-            } else if let Some(version) = versions.find(|&version| !plugin.reads_state_version(version)) {
-                Some(format!(
-                    "the state has version {version}, which {} {} cannot read",
-                    plugin.pin.name, plugin.pin.version
-                ))
-            } else if let Some(shard) = stored.shards.keys().find(|shard| !is_read(shard)) {
-                Some(format!("some is for {shard}, which is no longer read"))
-            } else {
-                stored.meaning.conflict_with(meaning)
-            };
-            if let Some(conflict) = conflict {
-                let message = format!("the operator `{id}` holds state, but {conflict}. {WAY_OUT}");
-                return Err(Mistake::new(["operators", &index.to_string()], message));
-            }
-        }
-        Ok(())
-    }
 }
 
 impl OperatorPlan {
@@ -204,6 +171,18 @@ impl OperatorPlan {
             settings: needs.state_settings.clone().filter(|_| !spec.config_has_secrets),
         };
         Ok(Self { spec, plugin, needs, meaning, config, key, lookups, input, downstream: Selection::default() })
+    }
+
+    pub(crate) fn shard_names(&self, partitions: &[Partition]) -> Vec<String> {
+        match self.meaning.shards {
+            Some(count) => (0..count).map(|shard| shard.to_string()).collect(),
+            None => partitions.iter().map(Partition::to_string).collect(),
+        }
+    }
+
+    /// Whether the shards of one can go on as the other's.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (&self.spec, &self.plugin.pin, &self.meaning) == (&other.spec, &other.plugin.pin, &other.meaning)
     }
 
     /// A new, empty shard.

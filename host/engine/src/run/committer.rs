@@ -16,7 +16,7 @@ use std::{
 
 use weir_core::{
     batch::{Batch, NO_TIMESTAMP},
-    checkpoint::{COMMIT_FORMAT, CommitRecord, MANIFEST_FORMAT, Manifest, PartitionState, sha256},
+    checkpoint::{COMMIT_FORMAT, CheckpointId, CommitRecord, MANIFEST_FORMAT, Manifest, PartitionState, sha256},
     tally::Tally,
 };
 use weir_io::{
@@ -25,8 +25,9 @@ use weir_io::{
     store::StateWriter,
 };
 
-use super::{Run, dead_letters, followers::Followers, takeover::Claim};
+use super::{Ending, Run, dead_letters, followers::Followers, takeover::Claim};
 use crate::{
+    Plan,
     flow::{Output, Setting, Snapshot},
     lock,
 };
@@ -38,9 +39,10 @@ const FLOOD_VERDICT: Duration = Duration::from_secs(1);
 pub struct Mark {
     pub state: Arc<StateWriter>,
     pub positions: Vec<PartitionState>,
-    /// No barrier follows.
-    pub last: bool,
-    pub finished: bool,
+    /// None if a version on trial has been given nothing yet, so that the last checkpoint's operators still stand.
+    pub plan: Option<Arc<Plan>>,
+    /// Some if no barrier follows: then why the run ends, unless it goes on with another attempt.
+    pub last: Option<Option<Ending>>,
 }
 
 pub struct Committer<'a> {
@@ -51,7 +53,9 @@ pub struct Committer<'a> {
     pub writer: Writer,
     pub destinations: Destinations,
     /// The last committed checkpoint.
-    pub parent: Option<Arc<Manifest>>,
+    pub parent: Option<CheckpointId>,
+    /// The same in full, or at first the savepoint that replaces it.
+    pub base: Option<Arc<Manifest>>,
     pub followers: Followers,
     pub flow: &'a Setting,
     /// The sequence number of this attempt's last commit.
@@ -78,12 +82,13 @@ impl Committer<'_> {
             self.flow.halt.check()?;
             self.writer.check(Duration::ZERO)?;
             match outputs.recv_timeout(WAIT) {
-                Ok(Output::Batch(batch, _room)) => {
+                Ok(Output::Batch(batch, plan, _room)) => {
                     *records += batch.read();
-                    self.write(&batch)?;
+                    self.write(&batch, &plan)?;
                 }
                 Ok(Output::Barrier(mark, snapshot, tally)) => {
-                    let (last, has_room) = (mark.last, tally.read > 0 && self.writer.open_for() < self.timeout() / 4);
+                    let (last, has_room) =
+                        (mark.last.is_some(), tally.read > 0 && self.writer.open_for() < self.timeout() / 4);
                     if !last {
                         self.await_flood_verdict()?;
                     }
@@ -115,7 +120,7 @@ impl Committer<'_> {
         self.flow.halt.check()
     }
 
-    fn write(&mut self, batch: &Batch) -> Result<()> {
+    fn write(&mut self, batch: &Batch, plan: &Plan) -> Result<()> {
         let (arena, sinks) = (&batch.arena, self.destinations.sinks.len());
         for (record, shard) in
             batch.live.iter().map(|&index| (&batch.records[index as usize], batch.shards[index as usize]))
@@ -135,13 +140,20 @@ impl Committer<'_> {
             }
         }
         for dead in &batch.dead_letters {
-            dead_letters::write(&mut self.writer, sinks, &self.destinations.dead_letters, &self.run.plan, batch, dead)?;
+            dead_letters::write(&mut self.writer, sinks, &self.destinations.dead_letters, plan, batch, dead)?;
         }
         Ok(())
     }
 
     fn commit(&mut self, mark: Mark, snapshot: Snapshot, tally: Tally) -> Result<()> {
         let (run, id) = (self.run, mark.state.checkpoint());
+        let versions = run.versions();
+        let ends_trial =
+            versions.on_trial && mark.plan.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, &versions.running.plan));
+        drop(versions);
+        if let Some(before) = self.base.as_ref().filter(|_| ends_trial) {
+            run.keep_restore_point("upgrade", before)?;
+        }
         let manifest = self.manifest(&mark, snapshot);
         let bytes = serde_json::to_vec(&manifest).expect("a manifest is JSON");
         let (deployment, manifest_sha256) = (self.claim.deployment.clone(), sha256(&bytes));
@@ -167,14 +179,21 @@ impl Committer<'_> {
         self.writer.commit()?;
 
         run.handle.settle(id);
+        if ends_trial {
+            let mut versions = run.versions();
+            tracing::info!("the new version has passed its trial, at checkpoint {id}");
+            (versions.on_trial, versions.fallback) = (false, None);
+        }
         if self.committed.swap(id.sequence, Relaxed) == 0 {
-            match &self.parent {
-                Some(parent) => tracing::info!("{} is running, from checkpoint {}", run.pipeline.name, parent.id),
+            match &self.base {
+                Some(base) => tracing::info!("{} is running, from checkpoint {}", run.pipeline.name, base.id),
                 None => tracing::info!("{} is running, for the first time", run.pipeline.name),
             }
         }
-        self.followers.follow(self.parent.insert(Arc::new(manifest)).clone(), record.manifest_sha256);
-        Ok(())
+        let manifest = self.base.insert(Arc::new(manifest));
+        self.parent = Some(id);
+        self.followers.follow(manifest.clone(), record.manifest_sha256);
+        if mark.last == Some(Some(Ending::Stopped)) { run.keep_restore_point("stop", manifest) } else { Ok(()) }
     }
 
     fn manifest(&self, mark: &Mark, snapshot: Snapshot) -> Manifest {
@@ -182,17 +201,24 @@ impl Committer<'_> {
         let read = read.map(|(state, &watermark)| PartitionState { watermark, ..state.clone() });
         let is_retired =
             |state: &&PartitionState| self.run.pipeline.source.topics.iter().all(|topic| topic.name != state.topic);
-        let retired = self.parent.iter().flat_map(|parent| &parent.partitions).filter(is_retired).cloned();
+        let retired = self.base.iter().flat_map(|base| &base.partitions).filter(is_retired).cloned();
+        let (pipeline, probation, operators) = match (&mark.plan, self.base.as_deref()) {
+            (Some(plan), _) => (plan.pipeline.text.clone(), snapshot.probation, snapshot.operators),
+            (None, Some(base)) => (base.pipeline.clone(), base.probation, base.operators.clone()),
+            (None, None) => unreachable!("a trial follows a checkpoint"),
+        };
         Manifest {
             format: MANIFEST_FORMAT,
             id: mark.state.checkpoint(),
-            parent: self.parent.as_ref().map(|parent| parent.id),
-            pipeline: self.run.pipeline.text.clone(),
-            finished: mark.finished,
+            parent: self.parent,
+            savepoints: self.base.iter().flat_map(|base| &base.savepoints).cloned().collect(),
+            outputs: self.run.pipeline.outputs().cloned().collect(),
+            finished: mark.last == Some(Some(Ending::Finished)),
             partitions: read.chain(retired).collect(),
             watermark: snapshot.watermarks.operators,
-            probation: snapshot.probation,
-            operators: snapshot.operators,
+            pipeline,
+            probation,
+            operators,
         }
     }
 

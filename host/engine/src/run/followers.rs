@@ -29,6 +29,8 @@ const LAST_CHANCE: Duration = Duration::from_secs(5);
 /// A committed manifest, and its hash.
 type Latest = Option<(Arc<Manifest>, String)>;
 
+pub type Commits = watch::Receiver<Latest>;
+
 pub struct Followers {
     latest: watch::Sender<Latest>,
     redis: JoinHandle<Result<()>>,
@@ -57,9 +59,13 @@ impl Followers {
         });
         let clean = follower(MIRROR_REFRESH, false).run(move |manifest, _| {
             let store = store.clone();
-            async move { store.clean_up(&manifest).await }
+            async move { store.clean_up(&manifest, crate::now()).await }
         });
         Self { redis: io.spawn(record), others: [io.spawn(mirror), io.spawn(clean)], latest }
+    }
+
+    pub fn commits(&self) -> Commits {
+        self.latest.subscribe()
     }
 
     pub fn follow(&self, manifest: Arc<Manifest>, sha256: String) {

@@ -7,15 +7,18 @@
 mod committer;
 mod dead_letters;
 mod followers;
+mod placing;
+mod rewind;
 mod source;
 mod survey;
 mod takeover;
+mod upgrade;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, AtomicUsize},
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
     thread,
     time::{Duration, Instant},
@@ -25,7 +28,10 @@ use committer::Committer;
 use followers::Followers;
 use source::Source;
 use takeover::{Claim, Takeover};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
+pub use upgrade::Upgraded;
+use upgrade::{Handover, Upgrade, Upgrader};
 use weir_core::{
     checkpoint::{CheckpointId, Offset},
     pipeline::Pipeline,
@@ -33,15 +39,16 @@ use weir_core::{
 };
 use weir_io::{
     Fault, kafka,
-    redis::{Ledger, Redis, Table},
+    redis::{Ledger, Redis},
     store::StateStore,
 };
 
 use crate::{
-    Error, Library, Plan, Workers,
-    flow::{Flow, Setting},
+    Error, Library, Workers,
+    flow::{Flow, Setting, Version},
     halt::Halt,
     lock,
+    savepoints::Found,
 };
 
 /// The first and the longest pause before another attempt.
@@ -64,6 +71,10 @@ pub struct Options {
     pub upgrade: bool,
     /// The tokens of [losses](weir_core::positions::Loss) to go on despite.
     pub accept_loss: Vec<String>,
+    /// The folder of a savepoint, or the id of a restore point, to go on from, once.
+    pub from_savepoint: Option<String>,
+    /// Let a clone from a savepoint write to the original's topics.
+    pub share_sinks: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,6 +96,7 @@ pub struct Handle {
     pub done: AtomicU64,
     pub total: AtomicU64,
     committed: Mutex<Committed>,
+    upgrades: Mutex<VecDeque<Upgrade>>,
 }
 
 #[derive(Default)]
@@ -95,6 +107,13 @@ struct Committed {
 }
 
 impl Handle {
+    /// Swaps to this pipeline, with the plugins that are in the library now. After an error the old one runs on.
+    pub async fn upgrade(&self, pipeline: Pipeline) -> Result<Upgraded, Error> {
+        let (reply, outcome) = oneshot::channel();
+        lock(&self.upgrades).push_back(Upgrade { pipeline, reply });
+        outcome.await.unwrap_or_else(|_| Err(Fault::passing("the pipeline failed or stopped during the swap").into()))
+    }
+
     /// What this run has committed.
     pub fn tally(&self) -> Tally {
         lock(&self.committed).tally.clone()
@@ -120,13 +139,16 @@ pub enum Ending {
 /// What lasts from one attempt to the next.
 struct Run<'a> {
     host: &'a Host,
-    pipeline: &'a Pipeline,
+    /// As of the attempt's start. Only its operators and tables can change before the next.
+    pipeline: Pipeline,
     options: &'a Options,
     handle: &'a Handle,
     store: StateStore,
     ledger: Ledger,
-    tables: Vec<Arc<Table>>,
-    plan: Arc<Plan>,
+    versions: Mutex<Versions>,
+    savepoint: Option<Found>,
+    /// The generation of the last commit in Kafka, if that came from the store which this one replaces.
+    moved_after: u64,
     /// None until the pipeline has been taken over.
     claim: Option<Claim>,
     /// For a bounded run, by `TOPIC:PARTITION`: where it began and where it ends.
@@ -135,6 +157,16 @@ struct Run<'a> {
     beginnings: Vec<(String, Instant)>,
     /// The most records in one checkpoint. It falls when a transaction runs out of time.
     budget: AtomicUsize,
+}
+
+struct Versions {
+    running: Version,
+    /// Its plugins were chosen over those that the last checkpoint pins.
+    is_upgrade: bool,
+    /// It is not the version of the last checkpoint. Until one of its own commits, no reader has seen its output.
+    on_trial: bool,
+    /// The version of the last checkpoint, if this host was running it.
+    fallback: Option<Version>,
 }
 
 /// Blocks until the pipeline ends, or fails in a way that waiting cannot mend.
@@ -149,32 +181,50 @@ pub fn run(host: &Host, pipeline: &Pipeline, options: &Options, handle: &Handle)
             Err(Error::Fault(Fault::Passing(why))) if run.claim.is_some() && !handle.stop.is_cancelled() => {
                 tracing::warn!("{why}; going back to the last checkpoint");
             }
+            Err(error) if !handle.stop.is_cancelled() && run.fall_back() => {
+                tracing::error!("the upgrade failed its trial, and the previous version goes on: {error}");
+            }
             Err(error) => return Err(error),
         }
         pause = if started.elapsed() > BACK_OFF.1 * 10 { BACK_OFF.0 } else { BACK_OFF.1.min(pause * 2) };
-        if host
-            .workers
-            .io()
-            .block_on(handle.stop.run_until_cancelled(async { tokio::time::sleep(pause).await }))
-            .is_none()
-        {
+        let rest = handle.stop.run_until_cancelled(async { tokio::time::sleep(pause).await });
+        if host.workers.io().block_on(rest).is_none() {
             return Ok(Ending::Stopped);
         }
     }
 }
 
 impl Run<'_> {
-    /// None if the source topics changed, and another attempt must look at them.
+    fn versions(&self) -> MutexGuard<'_, Versions> {
+        lock(&self.versions)
+    }
+
+    /// Puts a version on trial in place of the running one.
+    fn try_out(&self, version: Version) {
+        let mut versions = self.versions();
+        let fallback = Some(std::mem::replace(&mut versions.running, version));
+        (versions.is_upgrade, versions.on_trial, versions.fallback) = (true, true, fallback);
+    }
+
+    /// False if no version is on trial, or there is none to go back to.
+    fn fall_back(&self) -> bool {
+        let mut versions = self.versions();
+        let fallback = versions.fallback.take().filter(|_| versions.on_trial);
+        fallback.map(|fallback| versions.running = fallback).is_some()
+    }
+
+    /// None if the source topics or the pipeline changed, and another attempt must go on with them.
     fn attempt(&mut self) -> Result<Option<Ending>, Error> {
-        let Some(Takeover { cluster, writer, destinations, parent, positions, partitions, snapshot }) =
+        let pipeline = self.versions().running.plan.pipeline.clone();
+        self.pipeline = pipeline;
+        let Some(Takeover { cluster, writer, destinations, parent, base, positions, partitions, snapshot }) =
             self.take_over()?
         else {
             return Ok(Some(Ending::Finished));
         };
         let (halt, claim) = (Halt::default(), self.claim.as_ref().expect("just taken over"));
         let setting = Setting {
-            plan: self.plan.clone(),
-            tables: self.tables.clone(),
+            version: self.versions().running.clone(),
             sinks: destinations.sinks.clone(),
             store: self.store.clone(),
             halt: halt.clone(),
@@ -182,7 +232,14 @@ impl Run<'_> {
         };
         let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot);
         let followers = Followers::start(self, claim, cluster.clone(), &halt);
-        let committed = AtomicU64::new(0);
+        let (committed, handover) = (AtomicU64::new(0), Handover::default());
+        let upgrader = Upgrader {
+            run: self,
+            handover: &handover,
+            partitions: flow.partitions.clone(),
+            commits: followers.commits(),
+            halt: halt.clone(),
+        };
         let committer = Committer {
             run: self,
             claim,
@@ -190,6 +247,7 @@ impl Run<'_> {
             writer,
             destinations,
             parent,
+            base,
             followers,
             flow: &flow.setting.clone(),
             committed: &committed,
@@ -197,7 +255,10 @@ impl Run<'_> {
         let ending = thread::scope(|scope| {
             let committer =
                 thread::Builder::new().name("committer".into()).spawn_scoped(scope, || committer.run(outputs));
-            let read = Source::open(self, claim, &cluster, flow, positions, &committed).and_then(Source::run);
+            scope.spawn(|| upgrader.run());
+            let read =
+                Source::open(self, claim, &cluster, flow, positions, &committed, &handover).and_then(Source::run);
+            handover.closed.store(true, Ordering::Relaxed);
             let ending = read.map_err(|fault| halt.fail(fault)).ok();
             committer.expect("a thread can be started").join().expect("the committer does not panic");
             ending.flatten()

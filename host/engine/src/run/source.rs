@@ -25,8 +25,12 @@ use super::{
     committer::Mark,
     survey::{Survey, Surveys},
     takeover::Claim,
+    upgrade::{Handover, Ready, Upgraded},
 };
-use crate::flow::{BATCH_BYTES, Flow};
+use crate::{
+    flow::{BATCH_BYTES, Flow},
+    lock,
+};
 
 /// A barrier enters after this much input, whatever the interval.
 const CHECKPOINT_BYTES: usize = 1 << 30;
@@ -48,8 +52,11 @@ pub struct Source<'a> {
     interval: Duration,
     /// The records and bytes since the last barrier; None if nothing at all has changed.
     unsaved: Option<(usize, usize)>,
-    /// The topics are no longer as this attempt found them.
+    /// The topics or the pipeline are no longer as this attempt found them.
     outdated: bool,
+    handover: &'a Handover,
+    /// The version is on trial, and has been given nothing.
+    untried: bool,
 }
 
 struct Reading {
@@ -83,6 +90,7 @@ impl<'a> Source<'a> {
         flow: Flow<'a, Mark>,
         positions: Vec<PartitionState>,
         committed: &'a AtomicU64,
+        handover: &'a Handover,
     ) -> Result<Self> {
         let mut reader = Reader::new(cluster, WAIT)?;
         reader.assign(positions.iter().map(|state| (&*state.topic, state.partition, state.offset)))?;
@@ -94,13 +102,15 @@ impl<'a> Source<'a> {
         };
         let interval = run.pipeline.checkpoint_interval;
         Ok(Self {
-            surveys: Surveys::start(cluster.clone(), run.pipeline, flow.setting.halt.clone()),
+            surveys: Surveys::start(cluster.clone(), &run.pipeline, flow.setting.halt.clone()),
             partitions: positions.into_iter().map(reading).collect(),
             activity: Activity::All,
             barrier: (CheckpointId { generation: claim.generation, sequence: 0 }, Instant::now()),
             interval: interval.min(run.host.kafka.transaction_timeout(interval) / 3),
             unsaved: None,
             outdated: false,
+            untried: run.versions().on_trial,
+            handover,
             run,
             flow,
             reader,
@@ -121,6 +131,7 @@ impl<'a> Source<'a> {
                 Until::End if self.partitions.iter().all(Reading::is_done) => break Some(Ending::ReachedEnd),
                 Until::Drained if self.partitions.iter().all(Reading::is_done) => {
                     self.flow.submit(self.reader.nothing_fetched(), Activity::Ended)?;
+                    self.untried = false;
                     break Some(Ending::Finished);
                 }
                 _ => self.step()?,
@@ -135,12 +146,19 @@ impl<'a> Source<'a> {
         let (records, bytes) = self.unsaved.unwrap_or_default();
         let room = if bytes < CHECKPOINT_BYTES { self.run.budget.load(Relaxed).saturating_sub(records) } else { 0 };
         let until_due = self.interval.saturating_sub(self.barrier.1.elapsed());
-        if self.unsaved.is_some()
-            && (room == 0 || until_due.is_zero())
-            && self.committed.load(Relaxed) == self.barrier.0.sequence
-        {
-            self.send_barrier(None);
-            return Ok(());
+        if self.committed.load(Relaxed) == self.barrier.0.sequence {
+            let ready = lock(&self.handover.ready).take();
+            if let Some(ready) = ready {
+                self.swap(ready);
+                return Ok(());
+            }
+            // A trial is not cut short for the next upgrade's sake.
+            let is_wanted =
+                (self.untried || !self.run.versions().on_trial) && self.handover.wants_checkpoint.swap(false, Relaxed);
+            if is_wanted || self.unsaved.is_some() && (room == 0 || until_due.is_zero()) {
+                self.send_barrier(None);
+                return Ok(());
+            }
         }
         if room == 0 {
             thread::sleep(LINGER);
@@ -152,12 +170,16 @@ impl<'a> Source<'a> {
             if self.unsaved.is_some() { until_due.clamp(LINGER, WAIT) } else { WAIT },
         )?;
         let activity = self.surveys.take().and_then(|survey| self.take_in(survey)).unwrap_or_else(|| self.activity());
-        if batch.records() > 0 || self.flow.setting.plan.timed && activity != self.activity {
+        if batch.records() > 0 || self.flow.setting.version.plan.timed && activity != self.activity {
             let unsaved = self.unsaved.get_or_insert_default();
             *unsaved = (unsaved.0 + batch.records(), unsaved.1 + batch.bytes());
             self.activity =
                 if matches!(activity, Activity::QuietUntil(_)) { self.activity() } else { activity.clone() };
             self.flow.submit(batch, activity)?;
+            // A trial lasts a whole interval from its first input.
+            if std::mem::take(&mut self.untried) {
+                self.barrier.1 = Instant::now();
+            }
         }
         self.pause_and_resume()
     }
@@ -229,7 +251,7 @@ impl<'a> Source<'a> {
             partition.idle = quiet && partition.state.offset >= extent.end;
             partition.known_end = Some(extent.end);
         }
-        let is_quiet = self.flow.setting.plan.timed && self.partitions.iter().all(|partition| partition.idle);
+        let is_quiet = self.flow.setting.version.plan.timed && self.partitions.iter().all(|partition| partition.idle);
         let advances = topics.iter().all(|topic| topic.time.advance_when_quiet);
         if is_quiet && !was_quiet && !advances {
             tracing::info!(
@@ -268,17 +290,40 @@ impl<'a> Source<'a> {
 
     /// `last` is Some for an attempt's last barrier.
     fn send_barrier(&mut self, last: Option<Option<Ending>>) {
+        let mark = self.next_mark(last);
+        let state = mark.plan.is_some().then(|| mark.state.clone());
+        self.flow.barrier(mark, state);
+    }
+
+    fn swap(&mut self, Ready { version, standbys, reply }: Ready) {
+        let Some(standbys) = standbys else {
+            self.run.try_out(version);
+            self.outdated = true;
+            _ = reply.send(Ok(Upgraded::Restarting));
+            return;
+        };
+        let (mark, mut operators) = (self.next_mark(None), standbys.keys().cloned().collect::<Vec<_>>());
+        operators.sort();
+        self.run.try_out(version.clone());
+        self.untried = true;
+        let state = mark.state.clone();
+        let pause = self.flow.swap(mark, &state, version, standbys);
+        self.run
+            .host
+            .workers
+            .io()
+            .spawn(async move { pause.await.map(|pause| reply.send(Ok(Upgraded::Swapped { operators, pause }))) });
+    }
+
+    fn next_mark(&mut self, last: Option<Option<Ending>>) -> Mark {
         self.barrier = (CheckpointId { sequence: self.barrier.0.sequence + 1, ..self.barrier.0 }, Instant::now());
         self.unsaved = None;
-        let state = Arc::new(StateWriter::new(self.run.store.clone(), self.barrier.0));
-        let positions = self.partitions.iter().map(|partition| partition.state.clone()).collect();
-        let mark = Mark {
-            state: state.clone(),
-            positions,
-            last: last.is_some(),
-            finished: last == Some(Some(Ending::Finished)),
-        };
-        self.flow.barrier(mark, Some(state));
+        Mark {
+            state: Arc::new(StateWriter::new(self.run.store.clone(), self.barrier.0)),
+            positions: self.partitions.iter().map(|partition| partition.state.clone()).collect(),
+            plan: (!self.untried).then(|| self.flow.setting.version.plan.clone()),
+            last,
+        }
     }
 
     fn report_progress(&self) {

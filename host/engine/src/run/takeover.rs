@@ -1,33 +1,29 @@
 //! The start of a run, and of each attempt: claim the pipeline, fence its last producer, and only then read
 //! where it stands.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, atomic::AtomicUsize},
-    time::{Duration, Instant},
-};
+use std::sync::{Arc, Mutex, atomic::AtomicUsize};
 
-use futures_util::future::try_join_all;
 use weir_core::{
     batch::Partition,
-    checkpoint::{CommitRecord, Manifest, PartitionState},
-    pipeline::{Operator, Pipeline, Start},
-    positions::{self, TopicExtent},
+    checkpoint::{CheckpointId, CommitRecord, Manifest, PartitionState},
+    pipeline::{Operator, Pipeline},
+    positions::TopicExtent,
     recovery::{self, Committed, Decision, Doubt, Facts, InRedis},
     time::{START_OF_TIME, Watermarks},
 };
 use weir_io::{
     Fault, Result,
-    kafka::{self, Cluster, Destinations, LastCommit, Place, Writer},
-    redis::{Ledger, Redis, Table},
+    kafka::{self, Cluster, Destinations, LastCommit, Writer},
+    redis::Ledger,
     store::StateStore,
 };
 
-use super::{Handle, Host, Options, Run, Until};
-use crate::{Error, Plan, flow::Snapshot};
-
-/// For so long after a partition was set to its beginning, retention may move that beginning.
-const RACE_WITH_RETENTION: Duration = Duration::from_secs(60);
+use super::{Handle, Host, Options, Run, Versions, placing::partitions_of};
+use crate::{
+    Error, Plan,
+    flow::{Snapshot, Version},
+    savepoints::Savepoints,
+};
 
 /// What makes this host the pipeline's owner.
 pub struct Claim {
@@ -42,7 +38,9 @@ pub struct Takeover {
     pub writer: Writer,
     pub destinations: Destinations,
     /// The last committed checkpoint.
-    pub parent: Option<Arc<Manifest>>,
+    pub parent: Option<CheckpointId>,
+    /// What the attempt goes on from: that checkpoint, or a savepoint.
+    pub base: Option<Arc<Manifest>>,
     /// Of the partitions to read, which `partitions` lists in the same order.
     pub positions: Vec<PartitionState>,
     pub partitions: Arc<[Partition]>,
@@ -57,33 +55,40 @@ impl<'a> Run<'a> {
     /// Checks the pipeline, without any server.
     pub fn prepare(
         host: &'a Host,
-        pipeline: &'a Pipeline,
+        pipeline: &Pipeline,
         options: &'a Options,
         handle: &'a Handle,
     ) -> Result<Self, Error> {
         let store = StateStore::open(&host.state, &pipeline.name)?;
+        let savepoint = options
+            .from_savepoint
+            .as_deref()
+            .map(|which| Savepoints::of(host, &pipeline.name)?.find(which))
+            .transpose()?;
         // A file in the folder may be broken or gone, and the pinned one be fine.
         let plan = match Plan::new(pipeline, |operator| host.library.find(&operator.plugin)) {
             Err(mistake) if !options.upgrade => {
                 let newest = host.workers.io().block_on(store.newest_manifest(|_| true))?;
-                pinned_plan(host, pipeline, &store, newest.as_ref()).map_err(|_| mistake)?
+                let saved = savepoint.iter().map(|found| (&found.store, &found.savepoint.manifest));
+                let mut pinning = newest.iter().map(|newest| (&store, newest)).chain(saved);
+                pinning
+                    .find_map(|(store, checkpoint)| pinned_plan(host, pipeline, store, checkpoint).ok())
+                    .ok_or(mistake)?
             }
             plan => plan?,
         };
-        let table = |spec: &weir_core::pipeline::Table| {
-            let redis = spec.redis.as_deref().map(Redis::new).transpose()?.map_or_else(|| host.redis.clone(), Arc::new);
-            Ok(Arc::new(Table::in_redis(spec.clone(), redis)))
-        };
+        let running = Version::new(plan, &host.redis, None)?;
         Ok(Self {
-            tables: pipeline.tables.iter().map(table).collect::<Result<_>>()?,
+            versions: Mutex::new(Versions { running, is_upgrade: options.upgrade, on_trial: false, fallback: None }),
+            pipeline: pipeline.clone(),
             ledger: Ledger::new(host.redis.clone(), &pipeline.name),
-            plan: Arc::new(plan),
+            savepoint,
+            moved_after: 0,
             claim: None,
             bounds: None,
             beginnings: Vec::new(),
             budget: AtomicUsize::new(usize::MAX),
             host,
-            pipeline,
             options,
             handle,
             store,
@@ -92,7 +97,7 @@ impl<'a> Run<'a> {
 
     /// None if the pipeline is finished and has nothing left to do.
     pub fn take_over(&mut self) -> Result<Option<Takeover>, Error> {
-        let (host, pipeline, io) = (self.host, self.pipeline, self.host.workers.io());
+        let (host, pipeline, io) = (self.host, &self.pipeline.clone(), self.host.workers.io());
         let cluster = Arc::new(self.connect()?);
         let topics: Vec<&str> = pipeline.source.topics.iter().map(|topic| &*topic.name).collect();
         let extents = cluster.extents(&topics)?;
@@ -107,21 +112,27 @@ impl<'a> Run<'a> {
             destinations.sinks.iter().chain([&destinations.dead_letters, &destinations.commits]).collect();
         let timeout = host.kafka.transaction_timeout(pipeline.checkpoint_interval);
         let writer = Writer::fence(&cluster, &format!("weir-{}-0", pipeline.name), timeout, &all)?;
-        let parent = self.recover(&cluster)?.map(Arc::new);
+        let last = self.recover(&cluster)?;
+        let parent = last.as_ref().map(|last| last.id);
+        let imported =
+            self.pending_savepoint(last.as_ref()).map(|found| self.import(found, last.as_ref())).transpose()?;
+        let base = imported.or(last).map(Arc::new);
 
-        let stored = match &parent {
-            Some(parent) => parent.partitions.clone(),
+        let stored = match &base {
+            Some(base) => base.partitions.clone(),
             None => self.first_positions(&cluster, &extents)?,
         };
         // Asked again, since a position may be newer than the first answer.
         let extents = cluster.extents(&topics)?;
-        if let Some(finished) = parent.as_ref().filter(|parent| parent.finished) {
+        if let Some(finished) = base.as_ref().filter(|base| base.finished) {
             return self.refuse_more(finished, &extents).map(|()| None);
         }
-        if let Some(parent) = &parent {
-            self.adopt_plugins(parent)?;
+        if let Some(base) = &base {
+            self.adopt_plugins(base, &self.store)?;
         }
-        for operator in &self.plan.operators {
+        let plan = self.versions().running.plan.clone();
+        self.versions().on_trial = base.as_ref().is_some_and(|base| !plan.wrote(base));
+        for operator in &plan.operators {
             io.block_on(self.store.put_plugin(&operator.plugin.pin, &operator.plugin.binary))?;
         }
         let positions = self.positions(&stored, &extents)?;
@@ -134,27 +145,28 @@ impl<'a> Run<'a> {
         let snapshot = Snapshot {
             watermarks: Watermarks {
                 partitions: positions.iter().map(|state| state.watermark).collect(),
-                operators: parent.as_ref().map_or(START_OF_TIME, |parent| parent.watermark),
+                operators: base.as_ref().map_or(START_OF_TIME, |base| base.watermark),
             },
-            probation: parent
+            probation: base
                 .as_ref()
-                .filter(|parent| parent.pipeline == pipeline.text)
-                .map_or(Some(0), |parent| parent.probation),
-            operators: parent.as_ref().map(|parent| parent.operators.clone()).unwrap_or_default(),
+                .filter(|base| base.pipeline == pipeline.text)
+                .map_or(Some(0), |base| base.probation),
+            operators: base.as_ref().map(|base| base.operators.clone()).unwrap_or_default(),
         };
         let partitions = positions.iter().map(partition).collect();
-        Ok(Some(Takeover { cluster, writer, destinations, parent, positions, partitions, snapshot }))
+        Ok(Some(Takeover { cluster, writer, destinations, parent, base, positions, partitions, snapshot }))
     }
 
     /// Reaches Kafka, and names every server that cannot be reached.
     fn connect(&self) -> Result<Cluster> {
         let (io, redis) = (self.host.workers.io(), self.host.redis.clone());
         // A table that is away later is waited for by the lookups alone.
-        let tables = if self.claim.is_none() { self.tables.clone() } else { Vec::new() };
-        let probe =
-            io.spawn(
-                async move { redis.probe().await.and(try_join_all(tables.iter().map(|table| table.probe())).await) },
-            );
+        let tables = self.claim.is_none().then(|| self.versions().running.clone());
+        let probe = io.spawn(async move {
+            redis.probe().await?;
+            let Some(version) = tables else { return Ok(()) };
+            version.probe().await
+        });
         let cluster = Cluster::connect(&self.host.kafka, &self.pipeline.source.mirror_group);
         match (cluster, io.block_on(probe).expect("the probe does not panic")) {
             (Err(kafka), Err(redis)) => Err(Fault::passing(format_args!("{kafka}; and {redis}"))),
@@ -177,9 +189,12 @@ impl<'a> Run<'a> {
                 ))
                 .into());
             }
-            return Ok(());
+            return self.savepoint.as_ref().map_or(Ok(()), |found| self.check_savepoint(found, extents));
         };
-        if io.block_on(self.store.deployment())?.as_ref() != Some(&commit.deployment) {
+        let deployment = io.block_on(self.store.deployment())?;
+        if self.is_moving(&commit, deployment.as_ref()) {
+            self.moved_after = commit.checkpoint.generation;
+        } else if deployment.as_ref() != Some(&commit.deployment) {
             return Err(Fault::fatal(format_args!(
                 "a pipeline named {name} has committed to this Kafka from another state store than {}. If that is this \
                  pipeline, point --state at its store. If it is another deployment, or its store is lost, give this \
@@ -190,7 +205,13 @@ impl<'a> Run<'a> {
         }
         let manifest =
             io.block_on(self.store.manifest(commit.checkpoint))?.and_then(|bytes| Manifest::decode(&bytes).ok());
-        manifest.filter(|manifest| !manifest.finished).map_or(Ok(()), |manifest| self.adopt_plugins(&manifest))
+        match (self.pending_savepoint(manifest.as_ref()), manifest) {
+            // The running host has cleaned it up already, so it is not known whether the savepoint was applied.
+            (_, None) if self.moved_after == 0 => Ok(()),
+            (Some(found), _) => self.check_savepoint(found, extents),
+            (None, Some(manifest)) if !manifest.finished => self.adopt_plugins(&manifest, &self.store),
+            _ => Ok(()),
+        }
     }
 
     async fn claim(&self) -> Result<Claim> {
@@ -203,7 +224,7 @@ impl<'a> Run<'a> {
         let deployment = self.store.ensure_deployment().await?;
         let generation = self
             .store
-            .claim_generation(self.claim.as_ref().map(|claim| claim.generation))
+            .claim_generation(self.claim.as_ref().map(|claim| claim.generation), self.moved_after)
             .await?
             .ok_or_else(replaced)?;
         // The generation is ours now even if Redis fails, so try until it answers.
@@ -221,6 +242,12 @@ impl<'a> Run<'a> {
     /// The last committed checkpoint, with Redis brought up to it.
     fn recover(&self, cluster: &Cluster) -> Result<Option<Manifest>> {
         let record = kafka::last_commit(cluster, &self.pipeline.commit_topic(), LastCommit::Final)?;
+        if record
+            .as_ref()
+            .is_some_and(|record| self.is_moving(record, self.claim.as_ref().map(|claim| &claim.deployment)))
+        {
+            return Ok(None);
+        }
         self.host.workers.io().block_on(async {
             let token = &self.claim.as_ref().expect("claimed").token;
             let facts = self.facts(record.clone(), self.ledger.read().await?).await?;
@@ -257,95 +284,20 @@ impl<'a> Run<'a> {
     }
 
     /// Takes the plugins that a checkpoint pins, unless told to upgrade, and checks that they can read its state.
-    fn adopt_plugins(&mut self, checkpoint: &Manifest) -> Result<(), Error> {
-        let is_pinned_otherwise = |operator: &&crate::plan::OperatorPlan| {
-            pin_of(checkpoint, &operator.spec).is_some_and(|pin| pin.sha256 != operator.plugin.pin.sha256)
-        };
-        let changed: Vec<&str> =
-            self.plan.operators.iter().filter(is_pinned_otherwise).map(|operator| &*operator.spec.id).collect();
-        if !changed.is_empty() && !self.options.upgrade {
-            let changed = changed.join("`, `");
+    pub fn adopt_plugins(&self, checkpoint: &Manifest, store: &StateStore) -> Result<(), Error> {
+        let mut versions = self.versions();
+        let operators = versions.running.plan.operators.iter();
+        let changed = operators
+            .filter(|operator| pin_of(checkpoint, &operator.spec).is_some_and(|pin| *pin != operator.plugin.pin));
+        let changed = changed.map(|operator| &*operator.spec.id).collect::<Vec<_>>().join("`, `");
+        if !changed.is_empty() && !versions.is_upgrade {
             tracing::warn!(
                 "keeping the checkpoint's plugin for `{changed}`; to take the one that is here now, pass --upgrade"
             );
-            self.plan = Arc::new(pinned_plan(self.host, self.pipeline, &self.store, Some(checkpoint))?);
+            versions.running.plan = Arc::new(pinned_plan(self.host, &self.pipeline, store, checkpoint)?);
         }
-        Ok(self.plan.check_state(checkpoint)?)
+        Ok(versions.running.plan.check_state(checkpoint)?)
     }
-
-    fn positions(&mut self, stored: &[PartitionState], extents: &[TopicExtent]) -> Result<Vec<PartitionState>> {
-        self.beginnings.retain(|(_, since)| since.elapsed() < RACE_WITH_RETENTION);
-        let raced = self.beginnings.iter().map(|(token, _)| token);
-        let accepted: Vec<String> = self.options.accept_loss.iter().chain(raced).cloned().collect();
-        let positions = positions::reconcile(stored, extents, &accepted).map_err(Fault::fatal)?;
-        let moved = positions.iter().filter(|&position| !stored.contains(position));
-        self.beginnings.extend(moved.map(|position| (position.loss_token(), Instant::now())));
-        Ok(positions)
-    }
-
-    /// What `source.start` says. A partition that is left out is read from its beginning.
-    fn first_positions(&self, cluster: &Cluster, extents: &[TopicExtent]) -> Result<Vec<PartitionState>> {
-        let partitions = partitions_of(extents);
-        let all = |place| cluster.offsets(&partitions, place).map(|offsets| offsets.into_iter().map(Some).collect());
-        let offsets: Vec<_> = match &self.pipeline.source.start {
-            Start::Earliest => Vec::new(),
-            Start::Latest => all(Place::StableEnd)?,
-            Start::Time(time) => all(Place::Time(*time))?,
-            Start::Group(group) => match cluster.group_offsets(group, &partitions)? {
-                offsets if offsets.iter().any(Option::is_some) => offsets,
-                _ => {
-                    return Err(Fault::fatal(format_args!(
-                        "`source.start`: the group {group} has no offsets for these topics"
-                    )));
-                }
-            },
-        };
-        let beginnings = positions::reconcile(&[], extents, &[]).map_err(Fault::fatal)?;
-        Ok(beginnings
-            .into_iter()
-            .zip(offsets)
-            .filter_map(|(state, offset)| Some(PartitionState { offset: offset?, ..state }))
-            .collect())
-    }
-
-    /// Fixes the end of a bounded run, once.
-    fn set_bounds(&mut self, cluster: &Cluster, positions: &[PartitionState]) -> Result<()> {
-        let place = match self.options.until {
-            Until::End if self.bounds.is_none() => Place::StableEnd,
-            // No rerun will read what an open transaction hides, so wait for it.
-            Until::Drained if self.bounds.is_none() => Place::End,
-            _ => return Ok(()),
-        };
-        let ends = cluster
-            .offsets(&positions.iter().map(|state| (&*state.topic, state.partition)).collect::<Vec<_>>(), place)?;
-        let bounds =
-            positions.iter().zip(ends).map(|(state, end)| (state.name(), (state.offset, end.max(state.offset))));
-        self.bounds = Some(bounds.collect::<HashMap<_, _>>());
-        Ok(())
-    }
-
-    /// A finished pipeline may be run again to no effect, but not be taken for one that reads on.
-    fn refuse_more(&self, finished: &Manifest, extents: &[TopicExtent]) -> Result<(), Error> {
-        let ends = extents.iter().flat_map(|topic| &topic.partitions).map(|extent| extent.end);
-        let positions = positions::reconcile(&finished.partitions, extents, &[]).unwrap_or_default();
-        let nothing_new = positions.iter().map(|state| state.offset).eq(ends);
-        if self.options.until != Until::Stopped && (nothing_new || self.bounds.is_some()) {
-            return Ok(());
-        }
-        Err(Fault::fatal(format_args!(
-            "the pipeline was finished by --drain, and every later record would be late. To read on, run it under a new \
-             name with `source.start: group:{}`",
-            self.pipeline.source.mirror_group
-        ))
-        .into())
-    }
-}
-
-fn partitions_of(extents: &[TopicExtent]) -> Vec<(&str, i32)> {
-    extents
-        .iter()
-        .flat_map(|topic| (0..topic.partitions.len() as i32).map(|partition| (&*topic.name, partition)))
-        .collect()
 }
 
 fn pin_of<'m>(checkpoint: &'m Manifest, operator: &Operator) -> Option<&'m weir_core::plugin::PluginPin> {
@@ -353,13 +305,8 @@ fn pin_of<'m>(checkpoint: &'m Manifest, operator: &Operator) -> Option<&'m weir_
     (stored.plugin.name == operator.plugin).then_some(&stored.plugin)
 }
 
-fn pinned_plan(
-    host: &Host,
-    pipeline: &Pipeline,
-    store: &StateStore,
-    checkpoint: Option<&Manifest>,
-) -> Result<Plan, Error> {
-    let load = |operator: &Operator| match checkpoint.and_then(|checkpoint| pin_of(checkpoint, operator)) {
+fn pinned_plan(host: &Host, pipeline: &Pipeline, store: &StateStore, checkpoint: &Manifest) -> Result<Plan, Error> {
+    let load = |operator: &Operator| match pin_of(checkpoint, operator) {
         Some(pin) => host.library.compile(&pin.name, host.workers.io().block_on(store.plugin(pin))?),
         None => host.library.find(&operator.plugin),
     };

@@ -78,8 +78,7 @@ fn prepare(
     partitions: i32,
 ) -> Result<Destinations> {
     let commit_topic = pipeline.commit_topic();
-    let names: Vec<&str> =
-        pipeline.sinks.iter().chain([&pipeline.dead_letters.topic, &commit_topic]).map(|name| &**name).collect();
+    let names: Vec<&str> = pipeline.outputs().chain([&commit_topic]).map(|name| &**name).collect();
     let options =
         AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).operation_timeout(Some(REQUEST_TIMEOUT / 2));
     let configs = |names: &[&str]| {

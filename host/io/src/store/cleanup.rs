@@ -1,19 +1,69 @@
-use std::collections::HashSet;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, MutexGuard, Weak},
+};
 
-use object_store::{Error, ObjectStoreExt};
-use weir_core::checkpoint::{CheckpointId, Manifest};
+use weir_core::{
+    Millis,
+    checkpoint::{CheckpointId, Manifest},
+    savepoint::RESTORE_POINT_LIFE,
+};
 
-use super::{GENERATIONS, MANIFESTS, STATE, StateStore, state_files::file_name};
+use super::{GENERATIONS, MANIFESTS, STATE, StateStore, TASK, state_files::file_name};
 use crate::{OrFault, Result};
 
+/// The earlier checkpoints that clean-up leaves whole.
+#[derive(Default)]
+pub(super) struct Kept {
+    being_read: Vec<Weak<Manifest>>,
+    /// When each was made, and its files. Remembered so that each is read once.
+    restore_points: HashMap<CheckpointId, (Millis, Vec<String>)>,
+}
+
+fn files_of(manifest: &Manifest) -> impl Iterator<Item = String> + use<> {
+    manifest.state_files().into_iter().map(|(id, file)| file_name(id, file))
+}
+
 impl StateStore {
-    /// Deletes the files that are older than a checkpoint which this host committed, and that it does not name.
+    /// Keeps a checkpoint's files for as long as the result is held. It must be the last that was committed.
+    #[must_use]
+    pub fn hold(&self, checkpoint: &Manifest) -> Arc<Manifest> {
+        let (hold, mut kept) = (Arc::new(checkpoint.clone()), self.kept());
+        kept.being_read.retain(|earlier| earlier.strong_count() > 0);
+        kept.being_read.push(Arc::downgrade(&hold));
+        hold
+    }
+
+    fn kept(&self) -> MutexGuard<'_, Kept> {
+        self.kept.lock().expect("no holder panics")
+    }
+
+    /// The state files of the restore points, once those that have had their time are deleted.
+    async fn files_of_restore_points(&self, now: Millis) -> Result<Vec<String>> {
+        let (mut known, mut lasting) = (std::mem::take(&mut self.kept().restore_points), HashMap::new());
+        for id in self.restore_point_ids().await? {
+            let point = match known.remove(&id) {
+                None => self.restore_point(id).await?.map(|point| (point.created, files_of(&point.manifest).collect())),
+                known => known,
+            };
+            match point {
+                Some(point) if now - point.0 < RESTORE_POINT_LIFE => _ = lasting.insert(id, point),
+                _ => self.delete_restore_point(id).await?,
+            }
+        }
+        let files = lasting.values().flat_map(|(_, files)| files).cloned().collect();
+        self.kept().restore_points = lasting;
+        Ok(files)
+    }
+
+    /// Deletes the files that are older than a checkpoint which this host committed, and that nothing kept names.
     ///
     /// That is safe even for a host that has been replaced: its successor went on from this checkpoint, or from
     /// a later one, which names only this one's files and newer ones.
-    pub async fn clean_up(&self, committed: &Manifest) -> Result<()> {
-        let needed: HashSet<String> =
-            committed.state_files().into_iter().map(|(id, file)| file_name(id, file)).collect();
+    pub async fn clean_up(&self, committed: &Manifest, now: Millis) -> Result<()> {
+        let mut needed: HashSet<String> =
+            self.files_of_restore_points(now).await?.into_iter().chain(files_of(committed)).collect();
+        needed.extend(self.kept().being_read.iter().flat_map(Weak::upgrade).flat_map(|held| files_of(&held)));
         let is_older = |name: &str| {
             let id = name.split('.').next().and_then(|id| id.parse::<CheckpointId>().ok());
             id.is_some_and(|id| id < committed.id)
@@ -21,13 +71,11 @@ impl StateStore {
         };
         for folder in [MANIFESTS, STATE, GENERATIONS] {
             for name in self.list(folder).await?.iter().filter(|name| is_older(name) && !needed.contains(*name)) {
-                match self.objects.delete(&self.path(folder, name)).await {
-                    Err(Error::NotFound { .. }) => {}
-                    deleted => deleted.or_passing(&self.name)?,
-                }
+                self.delete(&self.path(folder, name)).await?;
             }
             // A crash can leave a half-written `NAME#1`, which `object_store` neither lists nor deletes.
-            let files = self.local.iter().flat_map(|task| task.join(folder).read_dir()).flatten().flatten();
+            let files =
+                self.local.iter().flat_map(|pipeline| pipeline.join(TASK).join(folder).read_dir()).flatten().flatten();
             for file in files {
                 if file.file_name().to_string_lossy().split_once('#').is_some_and(|(name, _)| is_older(name)) {
                     std::fs::remove_file(file.path()).or_passing(&self.name)?;

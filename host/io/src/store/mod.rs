@@ -1,9 +1,13 @@
 //! One pipeline's folder in the state store. `docs/storage.md` has the layout.
 
 mod cleanup;
+mod savepoints;
 mod state_files;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use bytes::Bytes;
 use object_store::{
@@ -17,18 +21,21 @@ use weir_core::{
 
 use crate::{Fault, OrFault, Result};
 
+const TASK: &str = "task-0";
 const GENERATIONS: &str = "generations";
 const MANIFESTS: &str = "manifests";
+const RESTORE_POINTS: &str = "restore-points";
 const STATE: &str = "state";
 
 #[derive(Clone)]
 pub struct StateStore {
     objects: Arc<dyn ObjectStore>,
     pipeline: Path,
-    /// The task's folder, if the store is on this machine.
+    /// The pipeline's folder, if the store is on this machine.
     local: Option<PathBuf>,
     /// For messages.
     name: Arc<str>,
+    kept: Arc<Mutex<cleanup::Kept>>,
 }
 
 impl StateStore {
@@ -42,15 +49,25 @@ impl StateStore {
                 return Err(Fault::fatal(format_args!("--state is a folder; {scheme}:// is not supported")));
             }
         };
-        let name = format!("the state store {}", folder.display());
-        std::fs::create_dir_all(&folder).or_fatal(&name)?;
-        let objects = Arc::new(LocalFileSystem::new_with_prefix(&folder).or_fatal(&name)?.with_fsync(true));
-        let local = Some(folder.join(pipeline).join("task-0"));
-        Ok(Self { objects, pipeline: pipeline.into(), local, name: name.into() })
+        Self::in_folder(&folder, pipeline, "the state store")
+    }
+
+    fn in_folder(folder: &std::path::Path, pipeline: &str, what: &str) -> Result<Self> {
+        let name = format!("{what} {}", folder.display());
+        std::fs::create_dir_all(folder).or_fatal(&name)?;
+        let objects = Arc::new(LocalFileSystem::new_with_prefix(folder).or_fatal(&name)?.with_fsync(true));
+        let local = Some(folder.join(pipeline));
+        Ok(Self { objects, pipeline: pipeline.into(), local, name: name.into(), kept: Arc::default() })
     }
 
     pub fn in_memory() -> Self {
-        Self { objects: Arc::new(InMemory::new()), pipeline: "pipeline".into(), local: None, name: "memory".into() }
+        Self {
+            objects: Arc::new(InMemory::new()),
+            pipeline: "pipeline".into(),
+            local: None,
+            name: "memory".into(),
+            kept: Arc::default(),
+        }
     }
 
     /// The random name that tells this store from others that hold a pipeline of the same name.
@@ -65,14 +82,15 @@ impl StateStore {
         self.deployment().await?.ok_or_else(|| Fault::passing(format_args!("{} lost a file", self.name)))
     }
 
-    /// Claims the next generation. A host that recovers passes its own, and gets None if another has followed it.
-    pub async fn claim_generation(&self, own: Option<u64>) -> Result<Option<u64>> {
+    /// Claims the next generation, which is above `floor`. A host that recovers passes its own, and gets None if another
+    /// has followed it.
+    pub async fn claim_generation(&self, own: Option<u64>, floor: u64) -> Result<Option<u64>> {
         loop {
             let last = self.list(GENERATIONS).await?.iter().flat_map(|name| name.parse()).max().unwrap_or(0);
             if own.is_some_and(|own| last > own) {
                 return Ok(None);
             }
-            let next = last.max(own.unwrap_or(0)) + 1;
+            let next = last.max(own.unwrap_or(floor)) + 1;
             if self.create(&self.path(GENERATIONS, &format!("{next:010}")), PutPayload::new()).await? {
                 return Ok(Some(next));
             }
@@ -116,7 +134,7 @@ impl StateStore {
     }
 
     fn folder(&self, folder: &str) -> Path {
-        self.pipeline.clone().join("task-0").join(folder)
+        self.pipeline.clone().join(TASK).join(folder)
     }
 
     fn path(&self, folder: &str, name: &str) -> Path {

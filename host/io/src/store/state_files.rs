@@ -45,12 +45,12 @@ impl StateWriter {
     }
 
     /// Says where the chunk will be once [`finish`](Self::finish) has returned.
-    pub async fn append(&self, chunk: Vec<u8>) -> ChunkRef {
+    pub async fn append(&self, chunk: Bytes) -> ChunkRef {
         let (len, crc32) = (chunk.len() as u32, crc32fast::hash(&chunk));
         let mut open = self.open.lock().await;
         let place = ChunkRef { file: open.number, offset: HEADER.len() as u64 + open.bytes, len, crc32 };
         open.bytes += u64::from(len);
-        open.chunks.push(chunk.into());
+        open.chunks.push(chunk);
         if open.bytes >= FILE_BYTES {
             self.upload(&mut open).await;
         }

@@ -4,6 +4,7 @@
 //! leaves out start-up and JIT warm-up. The broker shares the machine's cores with the job. It needs Linux.
 
 mod peers;
+mod swap;
 
 use std::{
     fs, thread,
@@ -12,6 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
+use tempfile::TempDir;
 use weir_rig::{
     kafka::Kafka,
     orders::{self, Orders, PARTITIONS, Workload},
@@ -23,6 +25,7 @@ use crate::peers::{Job, Peer, Programs};
 
 /// Twelve million orders then span 50 minutes, so nothing outlives dedup's TTL.
 const ORDERS_PER_SECOND: u64 = 4000;
+const WORKLOADS: [&str; 6] = ["filter", "lookup", "dedup", "window", "chain", "swap"];
 
 /// The check reads as many records as the jobs write.
 #[global_allocator]
@@ -34,9 +37,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Options {
     #[arg(long, num_args = 1.., default_values = ["flink", "weir"])]
     peers: Vec<Peer>,
-    /// filter, lookup, dedup, window or chain [default: all]
-    #[arg(long, num_args = 1.., value_parser = workload)]
-    workloads: Vec<Workload>,
+    #[arg(long, num_args = 1.., default_values = WORKLOADS, value_parser = WORKLOADS)]
+    workloads: Vec<String>,
     #[arg(long, default_value_t = 2_000_000)]
     small: u64,
     #[arg(long, default_value_t = 12_000_000)]
@@ -52,13 +54,6 @@ struct Options {
         default_value = "-Xms6g -Xmx6g -XX:+UseParallelGC -XX:+UseTransparentHugePages"
     )]
     java_options: String,
-}
-
-fn workload(name: &str) -> Result<Workload> {
-    Workload::ALL
-        .into_iter()
-        .find(|workload| workload.name() == name)
-        .context("expected filter, lookup, dedup, window or chain")
 }
 
 #[derive(Clone, Copy)]
@@ -90,7 +85,7 @@ fn main() -> Result<()> {
     let extra = (large.count - small.count) as f64;
 
     println!("workload  peer            records/s  CPU ns/record  small s  large s  peak MiB  over Flink");
-    for &workload in if options.workloads.is_empty() { &Workload::ALL[..] } else { &options.workloads } {
+    for workload in Workload::ALL.into_iter().filter(|workload| options.workloads.contains(&workload.name())) {
         let mut flink_rate = None;
         for &peer in options.peers.iter().filter(|peer| peer.runs(workload)) {
             // Warms the broker, and any cache of compiled code.
@@ -109,22 +104,28 @@ fn main() -> Result<()> {
             println!("{workload:10}{peer:14}{rate:>11.0}{cpu:>15.0}{times}{:>10}{ratio:>12}", long.peak_mib);
         }
     }
+    // Last, since it adds to the large topic.
+    if options.workloads.iter().any(|workload| workload == "swap") {
+        bench.swaps(&options.peers, &large, options.seed + 2)?;
+    }
     Ok(())
 }
 
 impl Bench {
-    fn time(&self, peer: Peer, workload: Workload, source: &Orders) -> Result<Cost> {
-        let (sink, folder) = (format!("{}-{:08x}", workload.name(), fastrand::u32(..)), tempfile::tempdir()?);
+    /// A new topic, and a folder for the job that writes to it.
+    fn new_sink(&self, workload: Workload) -> Result<(String, TempDir)> {
+        let sink = format!("{}-{:08x}", workload.name(), fastrand::u32(..));
         self.kafka.create_topic(&sink, PARTITIONS, &[])?;
-        let job = Job {
-            workload,
-            kafka: &self.kafka.address,
-            redis: self.redis.port,
-            source,
-            sink: &sink,
-            folder: folder.path(),
-        };
-        let mut command = peer.command(&self.programs, &job)?;
+        Ok((sink, tempfile::tempdir()?))
+    }
+
+    fn job<'a>(&'a self, workload: Workload, source: &'a Orders, sink: &'a str, folder: &'a TempDir) -> Job<'a> {
+        Job { workload, kafka: &self.kafka.address, redis: self.redis.port, source, sink, folder: folder.path() }
+    }
+
+    fn time(&self, peer: Peer, workload: Workload, source: &Orders) -> Result<Cost> {
+        let (sink, folder) = self.new_sink(workload)?;
+        let mut command = peer.command(&self.programs, &self.job(workload, source, &sink, &folder))?;
 
         let (cpu_before, started, mut peak_mib) = (children_cpu_seconds()?, Instant::now(), 0);
         let mut process = Weir::start(&mut command)?;

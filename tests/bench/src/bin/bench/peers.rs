@@ -42,6 +42,31 @@ pub struct Programs {
     pub java_options: String,
 }
 
+impl Programs {
+    pub fn java(&self, class: &str, job: &Job, last: &[&str]) -> Result<Command> {
+        let mut java = tools::jvm_tool("java")?;
+        java.args(self.java_options.split_whitespace()).args([QUIET_JVM, "-cp", &self.class_path, class]);
+        java.args([&job.workload.name(), job.kafka, &job.redis.to_string(), &job.source.topic, job.sink])
+            .arg(job.folder)
+            .args(last);
+        Ok(java)
+    }
+
+    /// `weir run` of the file `pipeline.yaml` in the job's folder.
+    pub fn weir(&self, job: &Job) -> Command {
+        let mut weir = Command::new(&self.weir);
+        weir.current_dir(job.folder).args([
+            "run",
+            "pipeline.yaml",
+            "--kafka",
+            job.kafka,
+            "--redis",
+            &format!("redis://127.0.0.1:{}", job.redis),
+        ]);
+        weir
+    }
+}
+
 impl Peer {
     pub fn runs(self, workload: Workload) -> bool {
         match self {
@@ -54,25 +79,13 @@ impl Peer {
 
     pub fn command(self, programs: &Programs, job: &Job) -> Result<Command> {
         let Job { workload, kafka, source, sink, folder, .. } = *job;
-        let (redis, count) = (job.redis.to_string(), source.count.to_string());
-        let java = |class: &str, last: &[&str]| {
-            let mut java = tools::jvm_tool("java")?;
-            java.args(programs.java_options.split_whitespace()).args([QUIET_JVM, "-cp", &programs.class_path, class]);
-            java.args([&workload.name(), kafka, &redis, &source.topic, sink]).arg(folder).args(last);
-            Ok(java)
-        };
+        let count = source.count.to_string();
+        let java = |class, last: &[&str]| programs.java(class, job, last);
         match self {
             Self::Weir => {
-                let (pipeline, mut weir) = (folder.join("pipeline.yaml"), Command::new(&programs.weir));
-                fs::write(&pipeline, workload.pipeline(&source.topic, sink).to_string())?;
-                weir.arg("run").arg(pipeline).args([
-                    "--drain",
-                    "--kafka",
-                    kafka,
-                    "--redis",
-                    &format!("redis://127.0.0.1:{redis}"),
-                ]);
-                weir.arg("--state").arg(folder.join("state"));
+                fs::write(folder.join("pipeline.yaml"), workload.pipeline(&source.topic, sink).to_string())?;
+                let mut weir = programs.weir(job);
+                weir.arg("--drain");
                 Ok(weir)
             }
             Self::Flink => java("peers.FlinkPeer", &["hashmap"]),

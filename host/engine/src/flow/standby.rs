@@ -1,0 +1,102 @@
+//! A shard that is being restored: at a start, or beside a running one that it is to replace.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use weir_core::{
+    Millis,
+    chain::Chain,
+    checkpoint::{CheckpointId, OperatorState},
+    time::START_OF_TIME,
+};
+use weir_io::{Result, store::StateStore};
+use weir_wasm::Instance;
+
+use super::{
+    Setting,
+    shard::{Shard, failure},
+};
+use crate::plan::OperatorPlan;
+
+const CHUNKS_READ_AHEAD: usize = 4;
+
+pub struct Standby {
+    name: String,
+    instance: Instance,
+    /// The last link that it was given.
+    applied: Option<CheckpointId>,
+}
+
+/// The chunks of a snapshot that is not in the store yet.
+pub type Unstored = HashMap<CheckpointId, Vec<Bytes>>;
+
+impl Standby {
+    pub fn open(operator: &OperatorPlan, name: String) -> Result<Self> {
+        let instance = operator.open().map_err(|why| failure(operator, &name, "opening", why))?;
+        Ok(Self { name, instance, applied: None })
+    }
+
+    /// Its chain in a checkpoint.
+    pub fn chain_in(&self, operator: &OperatorPlan, stored: &[OperatorState]) -> Chain {
+        let stored = stored.iter().find(|stored| stored.id == operator.spec.id);
+        stored.and_then(|stored| stored.shards.get(&self.name)).cloned().unwrap_or_default()
+    }
+
+    /// Applies the links that it lacks. After an error it must not be used.
+    pub async fn follow(
+        &mut self,
+        operator: &OperatorPlan,
+        store: &StateStore,
+        chain: &Chain,
+        watermark: Millis,
+        unstored: &Unstored,
+    ) -> Result<()> {
+        let known = chain.links.iter().rposition(|link| Some(link.checkpoint) == self.applied);
+        // The chain was rewritten without it, so it would keep entries that have been removed since.
+        if self.applied.is_some() && known.is_none() {
+            *self = Self::open(operator, self.name.clone())?;
+        }
+        let links = &chain.links[known.map_or(0, |known| known + 1)..];
+        let places: Vec<_> = links
+            .iter()
+            .enumerate()
+            .flat_map(|(at, link)| (0..link.chunks.len()).map(move |chunk| (at, chunk)))
+            .collect();
+        let read = |(at, chunk): (usize, usize)| async move {
+            let link = &links[at];
+            match unstored.get(&link.checkpoint) {
+                Some(chunks) => (link.state_version, Ok(chunks[chunk].clone())),
+                None => (link.state_version, store.chunk(link.checkpoint, link.chunks[chunk]).await),
+            }
+        };
+        let mut chunks = stream::iter(places).map(read).buffered(CHUNKS_READ_AHEAD);
+        while let Some((version, chunk)) = chunks.next().await {
+            let restored = self.instance.restore(&chunk?, version, watermark);
+            restored.map_err(|why| failure(operator, &self.name, "restoring its state", why))?;
+        }
+        self.applied = chain.links.last().map(|link| link.checkpoint);
+        Ok(())
+    }
+
+    /// Follows the last snapshot of the shard that it replaces, and goes on with that shard's chain.
+    pub(super) async fn take_over(
+        mut self,
+        setting: &Setting,
+        index: usize,
+        chain: Chain,
+        last: Unstored,
+    ) -> Result<Shard> {
+        self.follow(&setting.version.plan.operators[index], &setting.store, &chain, START_OF_TIME, &last).await?;
+        Ok(self.resume(chain))
+    }
+
+    /// A shard with no state.
+    pub(super) fn start(self) -> Shard {
+        self.resume(Chain::default())
+    }
+
+    pub(super) fn resume(self, chain: Chain) -> Shard {
+        Shard::new(self.name, self.instance, chain)
+    }
+}

@@ -1,0 +1,86 @@
+//! Whether a plan can take over another's state. State belongs to an operator's id, and is never dropped or misread.
+
+use weir_core::{
+    checkpoint::{Manifest, OperatorState, StateMeaning},
+    pipeline::Mistake,
+    plugin::PluginPin,
+};
+
+use super::{OperatorPlan, Plan};
+
+const WAY_OUT: &str = "Put it back as it was, or run the changed pipeline under a new name";
+
+impl Plan {
+    /// For a start from this checkpoint.
+    pub fn check_state(&self, checkpoint: &Manifest) -> Result<(), Mistake> {
+        for stored in checkpoint.operators.iter().filter(|stored| !stored.shards.is_empty()) {
+            let is_read = |shard: &&String| {
+                let topic = shard.rsplit_once(':').map(|(topic, _)| topic);
+                topic.is_none_or(|name| self.pipeline.source.topics.iter().any(|topic| topic.name == name))
+            };
+            let unread = stored.shards.keys().find(|shard| !is_read(shard));
+            let unread = unread.map(|shard| format!("some is for {shard}, which is no longer read"));
+            self.check_heir(&stored.id, &stored.plugin, &stored.meaning, versions(stored), unread)?;
+        }
+        Ok(())
+    }
+
+    /// For a swap with a plan that is running, whose operators may gain state at any moment.
+    pub fn check_succeeds(&self, running: &Self) -> Result<(), Mistake> {
+        for OperatorPlan { spec, plugin, meaning, .. } in
+            running.operators.iter().filter(|old| old.needs.state_settings.is_some())
+        {
+            self.check_heir(&spec.id, &plugin.pin, meaning, [plugin.pin.state_version].into_iter(), None)?;
+        }
+        Ok(())
+    }
+
+    /// A state version in the checkpoint that its operator in this plan cannot read.
+    pub fn unreadable_version(&self, checkpoint: &Manifest) -> Option<u32> {
+        checkpoint.operators.iter().find_map(|stored| {
+            let heir = self.operators.iter().find(|operator| operator.spec.id == stored.id)?;
+            versions(stored).find(|&version| !heir.plugin.reads_state_version(version))
+        })
+    }
+
+    /// Whether this is the file, and these are the plugins, that wrote the checkpoint.
+    pub fn wrote(&self, checkpoint: &Manifest) -> bool {
+        let pins = checkpoint.operators.iter().map(|stored| &stored.plugin);
+        self.pipeline.text == checkpoint.pipeline && pins.eq(self.operators.iter().map(|operator| &operator.plugin.pin))
+    }
+
+    fn check_heir(
+        &self,
+        id: &str,
+        old: &PluginPin,
+        old_meaning: &StateMeaning,
+        mut versions: impl Iterator<Item = u32>,
+        other_conflict: Option<String>,
+    ) -> Result<(), Mistake> {
+        let Some(index) = self.operators.iter().position(|operator| operator.spec.id == id) else {
+            let message = format!("the operator `{id}` holds state, and is no longer in the file. {WAY_OUT}");
+            return Err(Mistake::new(["operators"], message));
+        };
+        let OperatorPlan { plugin, meaning, .. } = &self.operators[index];
+        let conflict = if old.name != plugin.pin.name {
+            Some(format!("its plugin was `{}`", old.name))
+        } else if let Some(version) = versions.find(|&version| !plugin.reads_state_version(version)) {
+            Some(format!(
+                "the state has version {version}, which {} {} cannot read",
+                plugin.pin.name, plugin.pin.version
+            ))
+        } else {
+            other_conflict.or_else(|| old_meaning.conflict_with(meaning))
+        };
+        conflict.map_or(Ok(()), |conflict| {
+            Err(Mistake::new(
+                ["operators", &index.to_string()],
+                format!("the operator `{id}` holds state, but {conflict}. {WAY_OUT}"),
+            ))
+        })
+    }
+}
+
+fn versions(stored: &OperatorState) -> impl Iterator<Item = u32> {
+    stored.shards.values().flat_map(|chain| &chain.links).map(|link| link.state_version)
+}

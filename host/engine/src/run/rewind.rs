@@ -1,0 +1,68 @@
+//! Starts from a savepoint in place of the last checkpoint. The manifest remembers it, so it is applied once.
+
+use weir_core::{
+    checkpoint::{CheckpointId, CommitRecord, Manifest},
+    positions::{self, TopicExtent},
+};
+use weir_io::Fault;
+
+use super::Run;
+use crate::{Error, savepoints::Found};
+
+impl Run<'_> {
+    /// The savepoint that was asked for, unless the pipeline has gone on from it already.
+    pub fn pending_savepoint(&self, last: Option<&Manifest>) -> Option<&Found> {
+        let is_applied =
+            |found: &&Found| last.is_some_and(|last| last.savepoints.contains(&found.savepoint.identity()));
+        self.savepoint.as_ref().filter(|found| !is_applied(found))
+    }
+
+    /// Whether the last commit is from the store that the savepoint came from, and this is another: the pipeline moves.
+    pub fn is_moving(&self, commit: &CommitRecord, deployment: Option<&String>) -> bool {
+        let came_from = |found: &Found| {
+            found.savepoint.deployment == commit.deployment && found.savepoint.name == self.pipeline.name
+        };
+        deployment != Some(&commit.deployment) && self.savepoint.as_ref().is_some_and(came_from)
+    }
+
+    /// All that can be known about a savepoint before anything changes.
+    pub fn check_savepoint(
+        &self,
+        Found { store, savepoint, .. }: &Found,
+        extents: &[TopicExtent],
+    ) -> Result<(), Error> {
+        let (manifest, original) = (&savepoint.manifest, &savepoint.name);
+        if manifest.finished {
+            return Err(Fault::fatal("the savepoint is of a pipeline that was finished by --drain").into());
+        }
+        if let Some(topic) = self.pipeline.outputs().find(|topic| manifest.outputs.contains(topic))
+            && *original != self.pipeline.name
+            && !self.options.share_sinks
+        {
+            let problem = format!("the savepoint is of the pipeline {original}, which also writes to {topic}");
+            return Err(Fault::fatal(format_args!("{problem}. Change that topic here, or pass --share-sinks")).into());
+        }
+        self.host.workers.io().block_on(store.verify(manifest))?;
+        positions::reconcile(&manifest.partitions, extents, &self.options.accept_loss).map_err(Fault::fatal)?;
+        self.adopt_plugins(manifest, store)
+    }
+
+    /// Copies the savepoint into the store, as the checkpoint before this generation's first.
+    pub fn import(&self, Found { store, savepoint, .. }: &Found, last: Option<&Manifest>) -> Result<Manifest, Fault> {
+        let (io, claim) = (self.host.workers.io(), self.claim.as_ref().expect("claimed"));
+        last.map(|last| self.keep_restore_point("rewind", last)).transpose()?;
+        let id = CheckpointId { generation: claim.generation, sequence: 0 };
+        let mut manifest = io.block_on(store.copy_checkpoint(&savepoint.manifest, &self.store, id))?;
+        manifest.savepoints =
+            last.iter().flat_map(|last| &last.savepoints).cloned().chain([savepoint.identity()]).collect();
+        tracing::warn!("going on from the savepoint of checkpoint {}; any output since then is repeated", manifest.id);
+        Ok(manifest)
+    }
+
+    /// Keeps the last committed checkpoint, so that what follows can be taken back.
+    pub fn keep_restore_point(&self, reason: &str, last: &Manifest) -> Result<(), Fault> {
+        let deployment = &self.claim.as_ref().expect("claimed").deployment;
+        let point = crate::savepoints::point(&self.pipeline.name, deployment, reason, last.clone());
+        self.host.workers.io().block_on(self.store.put_restore_point(&point))
+    }
+}
