@@ -120,6 +120,13 @@ pub struct OperatorState {
     pub shards: BTreeMap<String, Chain>,
 }
 
+impl OperatorState {
+    /// Of each link of each shard.
+    pub fn state_versions(&self) -> impl Iterator<Item = u32> {
+        self.shards.values().flat_map(|chain| &chain.links).map(|link| link.state_version)
+    }
+}
+
 /// What an operator's state can only be read under.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateMeaning {
@@ -161,6 +168,13 @@ impl Manifest {
     /// As in Redis: `TOPIC:PARTITION` to the next offset to read.
     pub fn offsets(&self) -> BTreeMap<String, String> {
         self.partitions.iter().map(|partition| (partition.name(), partition.offset.to_string())).collect()
+    }
+
+    /// Whether some state is still in an earlier version than its plugin's.
+    pub fn is_migrating(&self) -> bool {
+        self.operators
+            .iter()
+            .any(|operator| operator.state_versions().any(|version| version != operator.plugin.state_version))
     }
 
     /// The state files that it needs: a checkpoint, and the file's number in it.

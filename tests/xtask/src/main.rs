@@ -12,7 +12,7 @@ use xtask::{plugins, root, tools};
 enum Chore {
     /// Build target/release/weir
     Build,
-    /// Run an orders pipeline on real servers, kill it in mid-run, and check its totals
+    /// Run an orders pipeline on real servers, kill it and swap an operator in mid-run, and check its totals
     Demo,
     /// Run the tests, on real Kafka and Redis
     Test {

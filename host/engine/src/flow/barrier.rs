@@ -12,7 +12,11 @@ use async_task::Task;
 use weir_core::{chain::Chain, checkpoint::OperatorState};
 use weir_io::store::StateWriter;
 
-use super::{Flow, Setting, Standby, Version, relay::Relay, shard::Shard};
+use super::{
+    Flow, Setting, Standby, Standbys, Version,
+    relay::{Lease, Relay},
+    shard::Shard,
+};
 use crate::halt::Halt;
 
 /// For each shard of an operator, the task that gives its name and its chain.
@@ -21,11 +25,8 @@ type Snapshots = Vec<Task<Option<(String, Chain)>>>;
 impl<M: Send + 'static> Flow<'_, M> {
     /// Without a writer no shard snapshots, and the barrier's snapshot has no operators.
     pub fn barrier(&mut self, mark: M, state: Option<Arc<StateWriter>>) {
-        let operators = 0..self.shards.len();
-        let snapshots = state
-            .iter()
-            .flat_map(|state| operators.clone().map(|index| self.snapshot(index, state)).collect::<Vec<_>>());
-        let snapshots = snapshots.collect();
+        let all = |state| (0..self.shards.len()).map(|index| self.snapshot(index, &state)).collect();
+        let snapshots = state.map(all).unwrap_or_default();
         self.gather(mark, snapshots);
     }
 
@@ -36,14 +37,14 @@ impl<M: Send + 'static> Flow<'_, M> {
         mark: M,
         state: &Arc<StateWriter>,
         version: Version,
-        mut standbys: HashMap<String, Vec<Standby>>,
+        mut standbys: Standbys,
     ) -> impl Future<Output = Option<Duration>> + use<M> {
         let (old, next) = (self.setting.clone(), Arc::new(Setting { version, ..Setting::clone(&self.setting) }));
         let position = |id: &String| next.version.plan.operators.iter().position(|operator| operator.spec.id == *id);
         let (mut snapshots, mut relays, mut pauses) = (Vec::new(), HashMap::new(), Vec::new());
         for (index, operator) in old.version.plan.operators.iter().enumerate() {
             let id = &operator.spec.id;
-            // Only shards that hold the same keys can take state over, and only those were checked to need none.
+            // State passes only between shards of the same keys. An operator whose shards differ was checked to have none.
             let same_shards =
                 position(id).filter(|&new| next.version.plan.operators[new].meaning.has_shards_of(&operator.meaning));
             let Some((new_index, standbys)) = same_shards.and_then(|new| Some((new, standbys.remove(id)?))) else {
@@ -99,7 +100,7 @@ impl<M: Send + 'static> Flow<'_, M> {
 
     fn snapshot(&mut self, index: usize, state: &Arc<StateWriter>) -> Snapshots {
         let leases: Vec<_> = self.shards[index].iter_mut().map(Relay::lease).collect();
-        let start = |mut lease: super::relay::Lease<Box<Shard>>| {
+        let start = |mut lease: Lease<Box<Shard>>| {
             let (plan, state) = (self.setting.version.plan.clone(), state.clone());
             self.spawn(async move {
                 let shard = lease.hold().await;

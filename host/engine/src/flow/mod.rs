@@ -29,7 +29,7 @@ use futures_util::FutureExt;
 use relay::Relay;
 use shard::Shard;
 pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
-pub use standby::Standby;
+pub use standby::{Standby, Standbys};
 use ticket::Ticket;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub use version::Version;

@@ -28,6 +28,9 @@ pub struct Standby {
     applied: Option<CheckpointId>,
 }
 
+/// The shards of each operator that a swap brings in, by its id.
+pub type Standbys = HashMap<String, Vec<Standby>>;
+
 /// The chunks of a snapshot that is not in the store yet.
 pub type Unstored = HashMap<CheckpointId, Vec<Bytes>>;
 

@@ -1,7 +1,7 @@
 //! Whether a plan can take over another's state. State belongs to an operator's id, and is never dropped or misread.
 
 use weir_core::{
-    checkpoint::{Manifest, OperatorState, StateMeaning},
+    checkpoint::{Manifest, StateMeaning},
     pipeline::Mistake,
     plugin::PluginPin,
 };
@@ -20,7 +20,7 @@ impl Plan {
             };
             let unread = stored.shards.keys().find(|shard| !is_read(shard));
             let unread = unread.map(|shard| format!("some is for {shard}, which is no longer read"));
-            self.check_heir(&stored.id, &stored.plugin, &stored.meaning, versions(stored), unread)?;
+            self.check_heir(&stored.id, &stored.plugin, &stored.meaning, stored.state_versions(), unread)?;
         }
         Ok(())
     }
@@ -33,14 +33,6 @@ impl Plan {
             self.check_heir(&spec.id, &plugin.pin, meaning, [plugin.pin.state_version].into_iter(), None)?;
         }
         Ok(())
-    }
-
-    /// A state version in the checkpoint that its operator in this plan cannot read.
-    pub fn unreadable_version(&self, checkpoint: &Manifest) -> Option<u32> {
-        checkpoint.operators.iter().find_map(|stored| {
-            let heir = self.operators.iter().find(|operator| operator.spec.id == stored.id)?;
-            versions(stored).find(|&version| !heir.plugin.reads_state_version(version))
-        })
     }
 
     /// Whether this is the file, and these are the plugins, that wrote the checkpoint.
@@ -79,8 +71,4 @@ impl Plan {
             ))
         })
     }
-}
-
-fn versions(stored: &OperatorState) -> impl Iterator<Item = u32> {
-    stored.shards.values().flat_map(|chain| &chain.links).map(|link| link.state_version)
 }

@@ -25,9 +25,10 @@ use weir_io::Fault;
 use super::{Run, followers::Commits};
 use crate::{
     Error, Plan,
-    flow::{Standby, Version},
+    flow::{Standby, Standbys, Version},
     halt::Halt,
     lock,
+    plan::OperatorPlan,
 };
 
 /// Catching up ends when a round takes less than this, or is no shorter than the one before.
@@ -65,7 +66,7 @@ pub struct Handover {
 pub struct Ready {
     pub version: Version,
     /// None if the attempt is to end, and the next to start with this version.
-    pub standbys: Option<HashMap<String, Vec<Standby>>>,
+    pub standbys: Option<Standbys>,
     pub reply: oneshot::Sender<Result<Upgraded, Error>>,
 }
 
@@ -97,11 +98,7 @@ impl Upgrader<'_> {
     }
 
     /// None if there is nothing to change.
-    #[expect(clippy::type_complexity)]
-    fn prepare(
-        &mut self,
-        pipeline: &Pipeline,
-    ) -> Result<Option<(Version, Option<HashMap<String, Vec<Standby>>>)>, Error> {
+    fn prepare(&mut self, pipeline: &Pipeline) -> Result<Option<(Version, Option<Standbys>)>, Error> {
         let (host, running) = (self.run.host, self.run.versions().running.clone());
         if pipeline.name != running.plan.pipeline.name {
             return Err(Mistake::new(["name"], "a running pipeline cannot be renamed").into());
@@ -122,9 +119,10 @@ impl Upgrader<'_> {
             return Err(Fault::fatal("the last upgrade is on trial until it has had input; try again then").into());
         }
         // State from before the last migration is rewritten by and by. This hurries that, and waits for it.
-        while plan.unreadable_version(&checkpoint).is_some() {
+        while checkpoint.is_migrating() && plan.check_state(&checkpoint).is_err() {
             checkpoint = self.checkpoint()?;
         }
+        plan.check_state(&checkpoint)?;
         changed.iter().try_for_each(|operator| {
             io.block_on(self.run.store.put_plugin(&operator.plugin.pin, &operator.plugin.binary))
         })?;
@@ -132,13 +130,17 @@ impl Upgrader<'_> {
             return Ok(Some((version, None)));
         }
 
-        let open = |operator| {
-            self.shard_names(operator).map(|name| Standby::open(operator, name)).collect::<Result<Vec<_>, _>>()
+        let open = |operator: &OperatorPlan| {
+            operator
+                .shard_names(&self.partitions)
+                .into_iter()
+                .map(|name| Standby::open(operator, name))
+                .collect::<Result<Vec<_>, _>>()
         };
         let mut standbys = changed.iter().map(|&operator| open(operator)).collect::<Result<Vec<_>, _>>()?;
         let mut previous = Duration::MAX;
         for _ in 0..MOST_ROUNDS {
-            let (started, _hold) = (Instant::now(), self.run.store.hold(&checkpoint));
+            let started = Instant::now();
             for (operator, standby) in changed
                 .iter()
                 .zip(&mut standbys)
@@ -158,11 +160,7 @@ impl Upgrader<'_> {
         Ok(Some((version.clone(), Some(standbys))))
     }
 
-    fn shard_names(&self, operator: &crate::plan::OperatorPlan) -> impl Iterator<Item = String> + use<> {
-        operator.shard_names(&self.partitions).into_iter()
-    }
-
-    /// Has a checkpoint taken now, and gives the next that commits.
+    /// Has a checkpoint taken now, and gives the next that commits, safe from clean-up.
     fn checkpoint(&mut self) -> Result<Arc<Manifest>, Fault> {
         self.commits.mark_unchanged();
         self.handover.wants_checkpoint.store(true, Relaxed);
@@ -171,7 +169,7 @@ impl Upgrader<'_> {
             let changed =
                 self.run.host.workers.io().block_on(async { tokio::time::timeout(POLL, self.commits.changed()).await });
             if let (Ok(Ok(())), Some((manifest, _))) = (changed, self.commits.borrow().clone()) {
-                return Ok(manifest);
+                return Ok(self.run.store.hold(&manifest));
             }
         }
     }

@@ -8,7 +8,7 @@ use weir_rig::{
     orders::{self, Orders, Totals, Workload},
     redis::Redis,
     root,
-    weir::Weir,
+    weir::{Weir, signal},
 };
 
 const ORDERS: u64 = 3_000_000;
@@ -22,26 +22,36 @@ fn main() -> Result<()> {
     let orders = Orders::load(&kafka, "orders", ORDERS, 1000, 1)?;
 
     // The demo is over in seconds, so it needs more checkpoints than the default gives.
-    let pipeline = folder.path().join("revenue.yaml");
-    fs::write(&pipeline, fs::read_to_string(root().join(PIPELINE))? + "checkpoint: {interval: 100ms}\n")?;
-    let mut command = Command::new(std::env::current_exe()?.with_file_name("weir"));
-    command
-        .arg("run")
-        .arg(pipeline)
-        .args(["--drain", "--kafka", &kafka.address, "--redis", &redis.url(), "--state"])
-        .arg(folder.path());
+    let (pipeline, text) = (
+        folder.path().join("revenue.yaml"),
+        fs::read_to_string(root().join(PIPELINE))? + "checkpoint: {interval: 100ms}\n",
+    );
+    fs::write(&pipeline, &text)?;
+    let binary = std::env::current_exe()?.with_file_name("weir");
+    let start = |flags: &[&str]| {
+        println!("\n$ weir run {PIPELINE} {}", flags.join(" "));
+        let mut command = Command::new(&binary);
+        command.current_dir(&folder).arg("run").arg(&pipeline).args(flags);
+        Weir::start(command.args(["--kafka", &kafka.address, "--redis", &redis.url()]))
+    };
     let committed = || anyhow::Ok(redis.query::<Vec<u64>>(&["HVALS", "weir:{revenue}:offsets"])?.iter().sum::<u64>());
 
-    println!("\n$ weir run {PIPELINE} --drain");
-    let mut weir = Weir::start(&mut command)?;
+    let mut weir = start(&[])?;
     weir.until("a third of the orders", || Ok((committed()? > ORDERS / 3).then_some(())))?;
     let log = weir.log();
     drop(weir);
     ensure!(committed()? < ORDERS, "the run was over before it could be killed");
     println!("{log}Killed with SIGKILL, with {} of {ORDERS} orders committed", committed()?);
 
-    println!("\n$ weir run {PIPELINE} --drain");
-    println!("{}", Weir::start(&mut command)?.succeeds()?);
+    let mut weir = start(&[])?;
+    weir.until_logged("is running")?;
+    println!("Changing dedup's TTL in the file, and sending SIGHUP to swap the operator; then SIGTERM");
+    fs::write(&pipeline, text.replace("ttl: 2h", "ttl: 3h"))?;
+    signal(weir.id(), "HUP")?;
+    weir.until_logged("swapped")?;
+    print!("{}", weir.stop()?);
+
+    println!("{}", start(&["--drain"])?.succeeds()?);
     println!("The first results in the topic `revenue`:");
     kafka.read("revenue")?.iter().take(3).for_each(|result| println!("{}", result.text()));
 
@@ -51,6 +61,6 @@ fn main() -> Result<()> {
         println!("{who:22}{records:>8}{orders:>10}{:>12}.{:02}", cents / 100, cents % 100);
     }
     ensure!(written == counted, "the totals differ");
-    println!("The totals are equal: each order counted once, through the crash.");
+    println!("The totals are equal: each order counted once, through the crash and the swap.");
     Ok(())
 }

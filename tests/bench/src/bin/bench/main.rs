@@ -86,12 +86,18 @@ fn main() -> Result<()> {
 
     println!("workload  peer            records/s  CPU ns/record  small s  large s  peak MiB  over Flink");
     for workload in Workload::ALL.into_iter().filter(|workload| options.workloads.contains(&workload.name())) {
+        let mut peers: Vec<_> =
+            options.peers.iter().filter(|peer| peer.runs(workload)).map(|&peer| (peer, Vec::new())).collect();
+        // Warms the broker, and any cache of compiled code.
+        peers.iter().try_for_each(|(peer, _)| bench.time(*peer, workload, &small).map(drop))?;
+        // In turns, so that a machine whose speed drifts favours none.
+        for _ in 0..options.repeat {
+            for (peer, pairs) in &mut peers {
+                pairs.push((bench.time(*peer, workload, &small)?, bench.time(*peer, workload, &large)?));
+            }
+        }
         let mut flink_rate = None;
-        for &peer in options.peers.iter().filter(|peer| peer.runs(workload)) {
-            // Warms the broker, and any cache of compiled code.
-            bench.time(peer, workload, &small)?;
-            let pair = |_| Ok((bench.time(peer, workload, &small)?, bench.time(peer, workload, &large)?));
-            let mut pairs = (0..options.repeat).map(pair).collect::<Result<Vec<_>>>()?;
+        for (peer, mut pairs) in peers {
             pairs.sort_by(|a, b| (a.1.seconds - a.0.seconds).total_cmp(&(b.1.seconds - b.0.seconds)));
             let (short, long) = pairs[pairs.len() / 2];
             let (rate, cpu) =
