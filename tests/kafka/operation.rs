@@ -107,6 +107,27 @@ fn a_plugin_failure_leaves_the_last_checkpoint_intact_and_its_binary_pinned() ->
 }
 
 #[test]
+fn the_record_that_a_plugin_fails_on_is_named_and_can_be_set_aside() -> Result<()> {
+    for action in ["panic", "loop"] {
+        let job = Job::new(2, json!([{"id": "wild", "plugin": "misbehave", "key": "n", "limits": {"time": "1s"}}]))?;
+        let record = |n| if n == 7777 { json!({"n": n, "do": action}) } else { json!({"n": n}) };
+        job.write(0, (10_000..20_000).map(record))?;
+        job.write(1, (0..10_000).map(record))?;
+        let address = format!("{}:1@7777", job.input);
+        job.refuses(
+            &["--until-end"],
+            &[&format!("{}:1 at offset 7777", job.input), &format!("--dead-letter {address}")],
+        )?;
+        job.start(&["--until-end", "--dead-letter", &address])?.succeeds()?;
+        assert_eq!(
+            (job.results()?.len(), job.reasons()?),
+            (19_999, vec![("set-aside".into(), record(7777).to_string())])
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn a_flood_commits_none_of_its_dead_letters() -> Result<()> {
     let mut job = Job::new(1, json!([]))?;
     job.pipeline["checkpoint"] = json!({"interval": "1ms"});

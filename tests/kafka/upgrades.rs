@@ -205,3 +205,19 @@ fn operators_are_added_changed_and_removed_around_a_large_state() -> Result<()> 
     assert!(!KAFKA.read(&second)?.is_empty());
     ledger.assert_exactly_once("after four upgrades")
 }
+
+#[test]
+fn state_is_dropped_only_on_an_explicit_word_and_only_if_it_cannot_be_kept() -> Result<()> {
+    let mut job = Job::new(1, json!([{"id": "unique", "plugin": "dedup", "key": "a", "config": {"ttl": "1d"}}]))?;
+    let (record, flags) = (json!({"a": 1, "b": 1}), ["--until-end", "--drop-state", "unique"]);
+    job.write(0, [&record])?;
+    job.run_to_end()?;
+    job.pipeline["operators"][0]["key"] = json!("b");
+    job.refuses(&["--drop-state", "other"], &["--drop-state unique"])?;
+    for _ in 0..2 {
+        job.write(0, [&record])?;
+        job.start(&flags)?.succeeds()?;
+        assert_eq!(job.results()?.len(), 2);
+    }
+    Ok(())
+}

@@ -256,6 +256,12 @@ impl Batch {
         self.records.partition_point(|record| record.maker.is_none())
     }
 
+    /// Such as `orders:3@17`, for a flag to name it by.
+    pub fn address_of(&self, record: u32) -> Option<String> {
+        let origin = self.records[record as usize].origin?;
+        Some(format!("{}@{}", self.partitions[origin.partition as usize], origin.offset))
+    }
+
     /// Such as `orders:3 at offset 17`.
     pub fn place_of(&self, record: u32) -> Option<String> {
         let origin = self.records[record as usize].origin?;

@@ -50,6 +50,8 @@ impl Offline<'_> {
             let setting = Setting {
                 version,
                 sinks: Vec::new(),
+                set_aside: Vec::new(),
+                suspects: Default::default(),
                 store: store.clone(),
                 halt: halt.clone(),
                 gauges: Default::default(),

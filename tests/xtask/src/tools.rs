@@ -101,7 +101,7 @@ pub fn jvm_peers() -> Result<String> {
     let (folder, classes) = (root().join("tests/bench/jvm"), root().join("target/peers"));
     let libraries = jars("peers", &folder.join("pom.xml"))?;
     let sources = folder.join("peers").read_dir()?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
-    // `path` and `classfile` are about the libraries' jars. `serial` asks for versions of classes that are never stored.
+    // `path` and `classfile` are about the libraries' jars. `serial` is for classes that get stored.
     let lints = ["-Xlint:all,-path,-classfile,-serial", "-Werror", "-proc:none"];
     run(jvm_tool("javac")?.args(lints).args(["-cp", &libraries, "-d"]).arg(&classes).args(sources))?;
     Ok(format!("{}:{libraries}", classes.display()))

@@ -4,7 +4,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use weir_engine::run::{Ending, Handle, Options, Until, Upgraded};
 
@@ -35,6 +35,18 @@ pub struct Args {
     /// Let a clone, from another pipeline's savepoint, write to that pipeline's topics
     #[arg(long, requires = "from_savepoint")]
     share_sinks: bool,
+    /// Make this record a dead letter, unprocessed, to get past one that a plugin fails on; repeatable
+    #[arg(long, value_name = "TOPIC:PARTITION@OFFSET", value_parser = address)]
+    dead_letter: Vec<String>,
+    /// Go on without this operator's state if it was removed, or changed so that it cannot keep it; repeatable
+    #[arg(long, value_name = "ID")]
+    drop_state: Vec<String>,
+}
+
+fn address(text: &str) -> Result<String> {
+    let (topic, place) = text.split_once(':').context("expected TOPIC:PARTITION@OFFSET")?;
+    let (partition, offset) = place.split_once('@').context("expected TOPIC:PARTITION@OFFSET")?;
+    Ok(format!("{topic}:{}@{}", partition.parse::<u32>()?, offset.parse::<u64>()?))
 }
 
 pub fn run(settings: &Settings, args: Args) -> Result<()> {
@@ -45,8 +57,8 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
         (true, _) => Until::End,
         _ => Until::Stopped,
     };
-    let Args { upgrade, accept_loss, from_savepoint, share_sinks, .. } = args;
-    let options = Options { until, upgrade, accept_loss, from_savepoint, share_sinks };
+    let Args { upgrade, accept_loss, from_savepoint, share_sinks, dead_letter, drop_state, .. } = args;
+    let options = Options { until, upgrade, accept_loss, from_savepoint, share_sinks, dead_letter, drop_state };
 
     let io = host.workers.io();
     io.spawn(io.block_on(async { stop_on_signal(handle.clone()) })?);
@@ -72,10 +84,11 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
 fn stop_on_signal(handle: Arc<Handle>) -> Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        let mut either = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        either().await;
         tracing::info!("stopping after a last checkpoint");
         handle.stop.cancel();
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = tokio::time::sleep(STOP_DEADLINE) => {} }
+        _ = tokio::time::timeout(STOP_DEADLINE, either()).await;
         tracing::error!(
             "stopping without waiting for the last checkpoint; the next start goes on from the last commit"
         );

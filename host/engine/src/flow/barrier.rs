@@ -9,6 +9,7 @@ use std::{
 };
 
 use async_task::Task;
+use futures_util::future::join_all;
 use weir_core::{chain::Chain, checkpoint::OperatorState};
 use weir_io::store::StateWriter;
 
@@ -17,10 +18,18 @@ use super::{
     relay::{Lease, Relay},
     shard::Shard,
 };
-use crate::halt::Halt;
 
-/// For each shard of an operator, the task that gives its name and its chain.
-type Snapshots = Vec<Task<Option<(String, Chain)>>>;
+/// The task that gives a shard's name and its chain.
+type ShardSnapshot = Task<Option<(String, Chain)>>;
+/// For each shard of an operator.
+type Snapshots = Vec<ShardSnapshot>;
+
+/// While a shard was being swapped.
+struct Pause {
+    from: Instant,
+    until: Instant,
+    _retired: Box<Shard>,
+}
 
 impl<M: Send + 'static> Flow<'_, M> {
     /// Without a writer no shard snapshots, and the barrier's snapshot has no operators.
@@ -44,7 +53,7 @@ impl<M: Send + 'static> Flow<'_, M> {
         let (mut snapshots, mut relays, mut pauses) = (Vec::new(), HashMap::new(), Vec::new());
         for (index, operator) in old.version.plan.operators.iter().enumerate() {
             let id = &operator.spec.id;
-            // State passes only between shards of the same keys. An operator whose shards differ was checked to have none.
+            // An operator whose shards change was checked to have no state, and its standbys start empty.
             let same_shards =
                 position(id).filter(|&new| next.version.plan.operators[new].meaning.has_shards_of(&operator.meaning));
             let Some((new_index, standbys)) = same_shards.and_then(|new| Some((new, standbys.remove(id)?))) else {
@@ -53,19 +62,11 @@ impl<M: Send + 'static> Flow<'_, M> {
                 continue;
             };
             let mut own = Snapshots::new();
-            for (mut relay, standby) in std::mem::take(&mut self.shards[index]).into_iter().zip(standbys) {
-                let ((successor, successors), (stored, snapshot)) =
-                    (Relay::awaiting(), tokio::sync::oneshot::channel());
-                let (lease, old, next, state) = (relay.lease(), old.clone(), next.clone(), state.clone());
-                pauses.push(self.spawn(async move {
-                    let (mut shard, paused) = (lease.keep().await, Instant::now());
-                    let last = shard.last_snapshot(&old.version.plan.operators[index], &state).await?;
-                    _ = stored.send(shard.stored());
-                    _ = successor.send(Box::new(standby.take_over(&next, new_index, shard.stored().1, last).await?));
-                    Ok((paused, Instant::now(), shard))
-                }));
-                own.push(self.spawn(async move { snapshot.await.map_err(|_| Halt::echo()) }));
-                relays.entry(id).or_default().push(successors);
+            for (relay, standby) in std::mem::take(&mut self.shards[index]).into_iter().zip(standbys) {
+                let (snapshot, successor, pause) = self.hand_over(index, relay, state, standby, (&next, new_index));
+                own.push(snapshot);
+                relays.entry(id).or_default().push(successor);
+                pauses.push(pause);
             }
             snapshots.push(own);
         }
@@ -86,16 +87,36 @@ impl<M: Send + 'static> Flow<'_, M> {
         self.shards = next.version.plan.operators.iter().map(|operator| &operator.spec.id).map(shards_of).collect();
         self.setting = next.clone();
         async move {
-            let (mut first, mut last, mut retired) = (None::<Instant>, None, Vec::<Box<Shard>>::new());
-            for pause in pauses {
-                let (paused, resumed, shard) = pause.await?;
-                (first, last) = (Some(first.map_or(paused, |first| first.min(paused))), last.max(Some(resumed)));
-                retired.push(shard);
-            }
-            // Freeing their memory takes longer than the swap did.
-            thread::spawn(move || drop(retired));
-            Some(last.zip(first).map_or(Duration::ZERO, |(last, first)| last - first))
+            let pauses: Vec<Pause> = join_all(pauses).await.into_iter().collect::<Option<_>>()?;
+            let (from, until) =
+                (pauses.iter().map(|pause| pause.from).min(), pauses.iter().map(|pause| pause.until).max());
+            // Freeing the old shards' memory takes longer than the swap did.
+            thread::spawn(move || drop(pauses));
+            Some(until.zip(from).map_or(Duration::ZERO, |(until, from)| until - from))
         }
+    }
+
+    /// Ends a shard's relay with its last snapshot, and starts its standby's as an operator of the next setting.
+    fn hand_over(
+        &self,
+        index: usize,
+        mut relay: Relay<Box<Shard>>,
+        state: &Arc<StateWriter>,
+        standby: Standby,
+        (next, new_index): (&Arc<Setting>, usize),
+    ) -> (ShardSnapshot, Relay<Box<Shard>>, Task<Option<Pause>>) {
+        let ((first, successor), (stored, mut snapshot)) = (Relay::awaiting(), Relay::awaiting());
+        let (lease, plan, next, state) =
+            (relay.lease(), self.setting.version.plan.clone(), next.clone(), state.clone());
+        let pause = self.spawn(async move {
+            let (mut retired, from) = (lease.keep().await, Instant::now());
+            let last = retired.last_snapshot(&plan.operators[index], &state).await?;
+            let (name, chain) = retired.stored();
+            _ = stored.send((name, chain.clone()));
+            _ = first.send(Box::new(standby.take_over(&next, new_index, chain, last).await?));
+            Ok(Pause { from, until: Instant::now(), _retired: retired })
+        });
+        (self.spawn(async move { Ok(snapshot.lease().keep().await) }), successor, pause)
     }
 
     fn snapshot(&mut self, index: usize, state: &Arc<StateWriter>) -> Snapshots {

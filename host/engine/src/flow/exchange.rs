@@ -58,14 +58,25 @@ pub fn pack(operator: &OperatorPlan, batch: &Batch, routes: &Routes, buffers: &m
     let start = |(buffer, shard)| (BatchWriter::new(buffer, routes.rows(shard).len(), columns, timed), 0);
     let mut writers: Vec<_> = buffers.iter_mut().zip(0..routes.ends.len()).map(start).collect();
     for &record in &batch.live {
-        let ((writer, row), cells) = (&mut writers[batch.shards[record as usize] as usize], batch.row(record));
-        if timed {
-            writer.set_times(*row, batch.times[record as usize]);
-        }
-        for (column, &source) in operator.input.iter().enumerate() {
-            writer.set(column, *row, batch.arena.get(cells[source]));
-        }
+        let (writer, row) = &mut writers[batch.shards[record as usize] as usize];
+        write_row(operator, batch, record, writer, *row);
         *row += 1;
+    }
+}
+
+/// Writes one record as a batch of its own.
+pub fn pack_one(operator: &OperatorPlan, batch: &Batch, record: u32, buffer: &mut Vec<u8>) {
+    write_row(operator, batch, record, &mut BatchWriter::new(buffer, 1, operator.input.len(), operator.needs.time), 0);
+}
+
+#[inline(always)]
+fn write_row(operator: &OperatorPlan, batch: &Batch, record: u32, writer: &mut BatchWriter, row: usize) {
+    if operator.needs.time {
+        writer.set_times(row, batch.times[record as usize]);
+    }
+    let cells = batch.row(record);
+    for (column, &source) in operator.input.iter().enumerate() {
+        writer.set(column, row, batch.arena.get(cells[source]));
     }
 }
 

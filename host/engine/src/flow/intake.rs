@@ -2,6 +2,7 @@
 
 use weir_core::{
     batch::{Batch, NO_TIMESTAMP, Span, Stage},
+    checkpoint::Offset,
     tally::OperatorTally,
     time::{self, EVENT_TIMES},
 };
@@ -35,4 +36,17 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
         }
         Ok(())
     });
+}
+
+/// Makes dead letters of the records at these addresses.
+pub fn set_aside(addresses: &[String], batch: &mut Batch) {
+    let offsets: Vec<_> =
+        addresses.iter().filter_map(|address| address.rsplit_once('@')?.1.parse().ok().map(Offset)).collect();
+    if !offsets.is_empty() {
+        batch.sift(Stage::Source, |batch, record| {
+            let may_be = batch.records[record as usize].origin.is_some_and(|origin| offsets.contains(&origin.offset));
+            let is_named = may_be && batch.address_of(record).is_some_and(|address| addresses.contains(&address));
+            if is_named { Err(("set-aside", "it was named in --dead-letter".into())) } else { Ok(()) }
+        });
+    }
 }

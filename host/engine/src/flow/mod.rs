@@ -7,6 +7,7 @@
 
 mod answers;
 mod barrier;
+mod culprit;
 mod exchange;
 mod exit;
 mod intake;
@@ -20,10 +21,11 @@ mod version;
 
 use std::{
     panic::AssertUnwindSafe,
-    sync::{Arc, Mutex, atomic::AtomicBool, mpsc},
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool, mpsc},
 };
 
 use async_task::Task;
+pub use culprit::{Culprit, Suspects};
 use exit::Exit;
 use futures_util::FutureExt;
 use relay::Relay;
@@ -88,6 +90,9 @@ pub struct Setting {
     pub version: Version,
     /// The topics that must accept each result.
     pub sinks: Vec<Destination>,
+    /// The addresses of records to make dead letters of, unprocessed.
+    pub set_aside: Vec<String>,
+    pub suspects: Suspects,
     pub store: StateStore,
     pub halt: Halt,
     pub gauges: Arc<Gauges>,
@@ -100,6 +105,7 @@ pub struct Gauges {
     pub batch_size: sizing::BatchSize,
     /// The latest records look like the start of a flood.
     pub flood_suspected: AtomicBool,
+    pub culprit: OnceLock<Culprit>,
 }
 
 /// The state of a flow between two batches.

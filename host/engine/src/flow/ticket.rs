@@ -14,7 +14,7 @@ use weir_core::{
 use weir_io::{Fault, Result};
 
 use super::{
-    Setting,
+    Culprit, Setting, Suspects,
     answers::Answers,
     exchange::{self, Routes},
     exit::{self, Exit},
@@ -65,6 +65,7 @@ impl<M: Send + 'static> Ticket<M> {
             ));
         }
         intake::decode(plan, &mut batch);
+        intake::set_aside(&self.setting.set_aside, &mut batch);
 
         let watermarks = self.watermarks.as_mut().expect("run once").hold().await;
         if plan.timed {
@@ -109,17 +110,30 @@ impl<M: Send + 'static> Ticket<M> {
     async fn visit_shards(&mut self, index: usize, batch: &mut Batch, last: bool) -> Result<bool> {
         let (plan, leases) = (&self.setting.version.plan, &mut self.shards[index]);
         let (operator, routes) = (&plan.operators[index], Routes::new(batch, leases.len()));
+        let is_suspect = self.setting.suspects.overlap(batch);
         exchange::pack(operator, batch, &routes, &mut self.packed);
         let (mut answers, mut pending) = (Answers::new(plan, index, batch, self.span), false);
         for (number, turn) in leases.iter_mut().enumerate() {
             let rows = routes.rows(number);
             let Some(lease) = turn.as_mut().filter(|_| last || !rows.is_empty()) else { continue };
             let shard = lease.hold().await;
-            if !rows.is_empty() {
+            for rows in rows.chunks(if is_suspect { 1 } else { usize::MAX }) {
+                if is_suspect {
+                    exchange::pack_one(operator, answers.batch, rows[0], &mut self.packed[number]);
+                }
                 let started = Instant::now();
                 let processed = shard.process(&self.packed[number], |answer| answers.apply(number, rows, answer));
                 self.plugin_time += started.elapsed();
-                processed.map_err(|why| shard.failure(operator, &exchange::describe(answers.batch, rows), why))?;
+                processed.map_err(|why| {
+                    let culprit = match rows {
+                        &[record] => answers.batch.address_of(record).map(Culprit::Record),
+                        _ => Some(Culprit::Among(Suspects::of(answers.batch))),
+                    };
+                    if let Some(culprit) = culprit {
+                        _ = self.setting.gauges.culprit.set(culprit);
+                    }
+                    shard.failure(operator, &exchange::describe(answers.batch, rows), why)
+                })?;
             }
             if last && operator.needs.time && shard.is_due(self.span.1) {
                 let advanced = shard.advance(operator, self.span.1, |answer| answers.apply(number, &[], answer));

@@ -1,18 +1,22 @@
-//! Whether a plan can take over another's state. State belongs to an operator's id, and is never dropped or misread.
+//! Whether a plan can take over another's state. State belongs to an operator's id, and is never misread, or
+//! dropped unasked.
 
 use weir_core::{
-    checkpoint::{Manifest, StateMeaning},
+    checkpoint::{Manifest, OperatorState, StateMeaning},
     pipeline::Mistake,
     plugin::PluginPin,
 };
 
 use super::{OperatorPlan, Plan};
 
-const WAY_OUT: &str = "Put it back as it was, or run the changed pipeline under a new name";
-
 impl Plan {
-    /// For a start from this checkpoint.
-    pub fn check_state(&self, checkpoint: &Manifest) -> Result<(), Mistake> {
+    /// The state that it takes over from a checkpoint, and the ids of those that are `droppable` and that it cannot.
+    pub fn inherit(
+        &self,
+        checkpoint: &Manifest,
+        droppable: &[String],
+    ) -> Result<(Vec<OperatorState>, Vec<String>), Mistake> {
+        let (mut kept, mut dropped) = (Vec::new(), Vec::new());
         for stored in checkpoint.operators.iter().filter(|stored| !stored.shards.is_empty()) {
             let is_read = |shard: &&String| {
                 let topic = shard.rsplit_once(':').map(|(topic, _)| topic);
@@ -20,9 +24,13 @@ impl Plan {
             };
             let unread = stored.shards.keys().find(|shard| !is_read(shard));
             let unread = unread.map(|shard| format!("some is for {shard}, which is no longer read"));
-            self.check_heir(&stored.id, &stored.plugin, &stored.meaning, stored.state_versions(), unread)?;
+            match self.check_heir(&stored.id, &stored.plugin, &stored.meaning, stored.state_versions(), unread) {
+                Ok(()) => kept.push(stored.clone()),
+                Err(_) if droppable.contains(&stored.id) => dropped.push(stored.id.clone()),
+                Err(mistake) => return Err(mistake),
+            }
         }
-        Ok(())
+        Ok((kept, dropped))
     }
 
     /// For a swap with a plan that is running, whose operators may gain state at any moment.
@@ -49,8 +57,9 @@ impl Plan {
         mut versions: impl Iterator<Item = u32>,
         other_conflict: Option<String>,
     ) -> Result<(), Mistake> {
+        let way_out = format!("Put it back as it was, or start with --drop-state {id} to go on without that state");
         let Some(index) = self.operators.iter().position(|operator| operator.spec.id == id) else {
-            let message = format!("the operator `{id}` holds state, and is no longer in the file. {WAY_OUT}");
+            let message = format!("the operator `{id}` holds state, and is no longer in the file. {way_out}");
             return Err(Mistake::new(["operators"], message));
         };
         let OperatorPlan { plugin, meaning, .. } = &self.operators[index];
@@ -67,7 +76,7 @@ impl Plan {
         conflict.map_or(Ok(()), |conflict| {
             Err(Mistake::new(
                 ["operators", &index.to_string()],
-                format!("the operator `{id}` holds state, but {conflict}. {WAY_OUT}"),
+                format!("the operator `{id}` holds state, but {conflict}. {way_out}"),
             ))
         })
     }

@@ -45,7 +45,7 @@ use weir_io::{
 
 use crate::{
     Error, Library, Workers,
-    flow::{Flow, Setting, Version},
+    flow::{Culprit, Flow, Setting, Suspects, Version},
     halt::Halt,
     lock,
     savepoints::Found,
@@ -53,6 +53,9 @@ use crate::{
 
 /// The first and the longest pause before another attempt.
 const BACK_OFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+
+/// A replay that is to find a bad record may meet another first.
+const MOST_REPLAYS: usize = 3;
 
 /// What a host gives every pipeline that it runs.
 pub struct Host {
@@ -75,6 +78,10 @@ pub struct Options {
     pub from_savepoint: Option<String>,
     /// Let a clone from a savepoint write to the original's topics.
     pub share_sinks: bool,
+    /// Records to make dead letters of, as `TOPIC:PARTITION@OFFSET`.
+    pub dead_letter: Vec<String>,
+    /// The ids of operators whose state is dropped if the pipeline cannot keep it.
+    pub drop_state: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -146,6 +153,9 @@ struct Run<'a> {
     store: StateStore,
     ledger: Ledger,
     versions: Mutex<Versions>,
+    /// What a plugin failed on in the last attempt.
+    culprit: Option<Culprit>,
+    suspects: Suspects,
     savepoint: Option<Found>,
     /// The generation of the last commit in Kafka, if that came from the store which this one replaces.
     moved_after: u64,
@@ -172,7 +182,7 @@ struct Versions {
 /// Blocks until the pipeline ends, or fails in a way that waiting cannot mend.
 pub fn run(host: &Host, pipeline: &Pipeline, options: &Options, handle: &Handle) -> Result<Ending, Error> {
     let mut run = Run::prepare(host, pipeline, options, handle)?;
-    let mut pause = BACK_OFF.0;
+    let (mut pause, mut replays) = (BACK_OFF.0, 0);
     loop {
         let started = Instant::now();
         match run.attempt() {
@@ -180,11 +190,25 @@ pub fn run(host: &Host, pipeline: &Pipeline, options: &Options, handle: &Handle)
             Ok(None) => {}
             Err(Error::Fault(Fault::Passing(why))) if run.claim.is_some() && !handle.stop.is_cancelled() => {
                 tracing::warn!("{why}; going back to the last checkpoint");
+                run.culprit = None;
             }
             Err(error) if !handle.stop.is_cancelled() && run.fall_back() => {
                 tracing::error!("the upgrade failed its trial, and the previous version goes on: {error}");
+                run.culprit = None;
             }
-            Err(error) => return Err(error),
+            Err(error) => match run.culprit.take() {
+                Some(Culprit::Among(suspects)) if replays < MOST_REPLAYS && !handle.stop.is_cancelled() => {
+                    tracing::warn!("{error}; replaying to find the record");
+                    run.suspects.add(&suspects);
+                    replays += 1;
+                }
+                Some(Culprit::Record(address)) => {
+                    let way_past =
+                        format!("To make that record a dead letter and go on, run again with --dead-letter {address}");
+                    return Err(Fault::fatal(format_args!("{error}\n  {way_past}")).into());
+                }
+                _ => return Err(error),
+            },
         }
         pause = if started.elapsed() > BACK_OFF.1 * 10 { BACK_OFF.0 } else { BACK_OFF.1.min(pause * 2) };
         let rest = handle.stop.run_until_cancelled(async { tokio::time::sleep(pause).await });
@@ -226,11 +250,14 @@ impl Run<'_> {
         let setting = Setting {
             version: self.versions().running.clone(),
             sinks: destinations.sinks.clone(),
+            set_aside: self.options.dead_letter.clone(),
+            suspects: self.suspects.clone(),
             store: self.store.clone(),
             halt: halt.clone(),
             gauges: Default::default(),
         };
         let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot);
+        let setting = flow.setting.clone();
         let followers = Followers::start(self, claim, cluster.clone(), &halt);
         let (committed, handover) = (AtomicU64::new(0), Handover::default());
         let upgrader = Upgrader {
@@ -249,7 +276,7 @@ impl Run<'_> {
             parent,
             base,
             followers,
-            flow: &flow.setting.clone(),
+            flow: &setting,
             committed: &committed,
         };
         let ending = thread::scope(|scope| {
@@ -265,6 +292,7 @@ impl Run<'_> {
         });
         let outcome = halt.check();
         halt.end();
+        self.culprit = setting.gauges.culprit.get().cloned();
         outcome?;
         Ok(ending)
     }

@@ -83,8 +83,8 @@ impl Run<'_> {
             return Ok(());
         }
         Err(Fault::fatal(format_args!(
-            "the pipeline was finished by --drain, and every later record would be late. To read on, run it under a new \
-             name with `source.start: group:{}`",
+            "the pipeline was finished by --drain, and every later record would be late. To read on, run it under a \
+             new name with `source.start: group:{}`",
             self.pipeline.source.mirror_group
         ))
         .into())

@@ -83,6 +83,8 @@ impl<'a> Run<'a> {
             pipeline: pipeline.clone(),
             ledger: Ledger::new(host.redis.clone(), &pipeline.name),
             savepoint,
+            culprit: None,
+            suspects: Default::default(),
             moved_after: 0,
             claim: None,
             bounds: None,
@@ -142,6 +144,9 @@ impl<'a> Run<'a> {
             let topic = topics.iter().position(|&topic| topic == state.topic).expect("one of the topics");
             Partition { topic, topic_name: state.topic.as_str().into(), number: state.partition }
         };
+        let inherited = base.as_ref().map(|base| plan.inherit(base, &self.options.drop_state)).transpose()?;
+        let (operators, dropped) = inherited.unwrap_or_default();
+        dropped.iter().for_each(|id| tracing::warn!("dropping the state of `{id}`, as --drop-state allows"));
         let snapshot = Snapshot {
             watermarks: Watermarks {
                 partitions: positions.iter().map(|state| state.watermark).collect(),
@@ -151,7 +156,7 @@ impl<'a> Run<'a> {
                 .as_ref()
                 .filter(|base| base.pipeline == pipeline.text)
                 .map_or(Some(0), |base| base.probation),
-            operators: base.as_ref().map(|base| base.operators.clone()).unwrap_or_default(),
+            operators,
         };
         let partitions = positions.iter().map(partition).collect();
         Ok(Some(Takeover { cluster, writer, destinations, parent, base, positions, partitions, snapshot }))
@@ -296,7 +301,7 @@ impl<'a> Run<'a> {
             );
             versions.running.plan = Arc::new(pinned_plan(self.host, &self.pipeline, store, checkpoint)?);
         }
-        Ok(versions.running.plan.check_state(checkpoint)?)
+        Ok(versions.running.plan.inherit(checkpoint, &self.options.drop_state).map(drop)?)
     }
 }
 

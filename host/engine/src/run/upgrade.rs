@@ -119,10 +119,10 @@ impl Upgrader<'_> {
             return Err(Fault::fatal("the last upgrade is on trial until it has had input; try again then").into());
         }
         // State from before the last migration is rewritten by and by. This hurries that, and waits for it.
-        while checkpoint.is_migrating() && plan.check_state(&checkpoint).is_err() {
+        while checkpoint.is_migrating() && plan.inherit(&checkpoint, &[]).is_err() {
             checkpoint = self.checkpoint()?;
         }
-        plan.check_state(&checkpoint)?;
+        plan.inherit(&checkpoint, &[])?;
         changed.iter().try_for_each(|operator| {
             io.block_on(self.run.store.put_plugin(&operator.plugin.pin, &operator.plugin.binary))
         })?;

@@ -107,6 +107,8 @@ fn prepare(
         let retention = retention.unwrap_or(-1).to_string();
         let largest =
             sources.iter().flat_map(|source| source.number("max.message.bytes")).fold(MESSAGE_BYTES, i64::max);
+        // With room for what `refusal` allows for a batch, so that any record that the source took fits.
+        let largest = (largest + Destination::overhead(largest as usize * 2) as i64).min(i32::MAX.into());
         let (largest, dead_letter_bytes) = (largest.to_string(), DEAD_LETTER_BYTES.to_string());
         let topic = |name, partitions| NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
         let data = |name, partitions, bytes| {

@@ -82,8 +82,8 @@ impl StateStore {
         self.deployment().await?.ok_or_else(|| Fault::passing(format_args!("{} lost a file", self.name)))
     }
 
-    /// Claims the next generation, which is above `floor`. A host that recovers passes its own, and gets None if another
-    /// has followed it.
+    /// Claims the next generation, which is above `floor`. A host that recovers passes its own, and gets None if
+    /// another has followed it.
     pub async fn claim_generation(&self, own: Option<u64>, floor: u64) -> Result<Option<u64>> {
         loop {
             let last = self.list(GENERATIONS).await?.iter().flat_map(|name| name.parse()).max().unwrap_or(0);
