@@ -74,7 +74,10 @@ impl Offline<'_> {
                 writer.join().expect("the writer does not panic")
             });
             halt.check()?;
-            let (ended, taken, counted) = barrier.ok_or_else(Halt::echo)?;
+            // A task that fails closes the flow a moment before it says why.
+            let Some((ended, taken, counted)) = barrier else {
+                return self.workers.io().block_on(halt.or(std::future::pending()))?;
+            };
             tally.add(&counted);
             if ended {
                 break;
