@@ -7,7 +7,7 @@ use weir_core::{
 };
 use weir_wit::{Cell, Kind};
 
-use crate::json::Tree;
+use crate::json::{Habits, Tree};
 
 #[derive(Debug, Default)]
 pub struct Selection {
@@ -42,7 +42,13 @@ impl Selection {
 
     /// Checks a new record's value against its format, and fills its columns.
     #[inline]
-    pub fn decode(&self, batch: &mut Batch, record: u32, format: Format) -> Result<(), String> {
+    pub fn decode<'t>(
+        &'t self,
+        batch: &mut Batch,
+        record: u32,
+        format: Format,
+        habits: &mut Habits<'t>,
+    ) -> Result<(), String> {
         if !self.envelope.is_empty() {
             self.read_envelope(batch, record);
         }
@@ -53,14 +59,14 @@ impl Selection {
             return Ok(());
         }
         *value = Span::new(Kind::Json, value.range().start, value.size());
-        self.value.read(&mut batch.arena, *value, row).map_err(|why| format!("the value is not JSON: {why}"))
+        self.value.read(&mut batch.arena, *value, row, habits).map_err(|why| format!("the value is not JSON: {why}"))
     }
 
     /// Fills the value's columns again, once the record's edits have been applied.
-    pub fn read_again(&self, batch: &mut Batch, record: u32) -> Result<(), String> {
+    pub fn read_again<'t>(&'t self, batch: &mut Batch, record: u32, habits: &mut Habits<'t>) -> Result<(), String> {
         let row = &mut batch.cells[record as usize * batch.width..][..batch.width];
         self.value.clear_below(row);
-        self.value.read(&mut batch.arena, batch.records[record as usize].value, row)
+        self.value.read(&mut batch.arena, batch.records[record as usize].value, row, habits)
     }
 
     pub fn effect_of(&self, path: &[String]) -> Effect<'_> {
@@ -100,7 +106,7 @@ impl Selection {
     }
 }
 
-impl Effect<'_> {
+impl<'t> Effect<'t> {
     /// Whether any later operator reads what it changes.
     #[inline]
     pub fn is_seen(self) -> bool {
@@ -114,13 +120,13 @@ impl Effect<'_> {
 
     /// Updates the columns at and below the path to its new value.
     #[inline]
-    pub fn apply(self, batch: &mut Batch, record: u32, value: Span) -> Result<(), String> {
+    pub fn apply(self, batch: &mut Batch, record: u32, value: Span, habits: &mut Habits<'t>) -> Result<(), String> {
         let Reach::Below(tree) = self.0 else { return Ok(()) };
         let row = &mut batch.cells[record as usize * batch.width..][..batch.width];
         tree.column.inspect(|&column| row[column] = value);
         tree.clear_below(row);
         if value.kind() == Kind::Json && !tree.children.is_empty() {
-            tree.read(&mut batch.arena, value, row)?;
+            tree.read(&mut batch.arena, value, row, habits)?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use weir_core::{
 };
 use weir_formats::{
     Selection,
-    json::{self, edit},
+    json::{self, Habits, edit},
 };
 use weir_wit::{Cell, Kind};
 
@@ -45,17 +45,21 @@ fn paths() -> impl Strategy<Value = Vec<String>> {
     prop::collection::vec(NAMES, 1..3)
 }
 
-fn decode(text: &[u8], paths: &[Vec<String>]) -> Result<Batch, String> {
+/// Decodes each text in turn, as the records of one batch, and gives the outcome for the last.
+fn decode(texts: &[&[u8]], paths: &[Vec<String>]) -> Result<Batch, String> {
     let fields: Vec<Field> = paths.iter().cloned().map(Field::Value).collect();
-    let mut batch = Batch { width: paths.len(), cells: vec![Span::MISSING; paths.len()], ..Batch::default() };
-    let value = batch.arena.push_bytes(Some(text));
-    batch.push_read(Origin { partition: 0, offset: Offset(0) }, 0, Span::NULL, value, Span::NULL);
-    Selection::new(fields.iter().zip(0..)).decode(&mut batch, 0, Format::Json)?;
-    Ok(batch)
+    let (selection, mut habits) = (Selection::new(fields.iter().zip(0..)), Habits::default());
+    let one = |text: &&[u8]| {
+        let mut batch = Batch { width: paths.len(), cells: vec![Span::MISSING; paths.len()], ..Batch::default() };
+        let value = batch.arena.push_bytes(Some(text));
+        batch.push_read(Origin { partition: 0, offset: Offset(0) }, 0, Span::NULL, value, Span::NULL);
+        selection.decode(&mut batch, 0, Format::Json, &mut habits).map(|()| batch)
+    };
+    texts.iter().map(one).collect::<Vec<_>>().pop().unwrap()
 }
 
-fn extract(text: &[u8], paths: &[Vec<String>]) -> Result<Vec<Option<Value>>, String> {
-    let batch = decode(text, paths)?;
+fn extract(texts: &[&[u8]], paths: &[Vec<String>]) -> Result<Vec<Option<Value>>, String> {
+    let batch = decode(texts, paths)?;
     let read = |column| {
         let (cell, mut written) = (batch.cell(0, column), Vec::new());
         json::write(cell, &mut written).unwrap();
@@ -80,10 +84,12 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn fields_are_what_serde_json_finds((value, text) in documents(), paths in prop::collection::btree_set(paths(), 0..5)) {
+    fn fields_are_what_serde_json_finds((value, text) in documents(), (_, other) in documents(), paths in prop::collection::btree_set(paths(), 0..5)) {
         let paths: Vec<_> = paths.into_iter().collect();
         let expected = paths.iter().map(|path| path.iter().try_fold(&value, |value, name| value.get(name)).cloned());
-        prop_assert_eq!(extract(text.as_bytes(), &paths), Ok(expected.collect()));
+        for earlier in ["", &other, &text] {
+            prop_assert_eq!(extract(&[earlier.as_bytes(), text.as_bytes()], &paths), Ok(expected.clone().collect()));
+        }
         prop_assert_eq!(serde_json::from_slice::<Value>(&json::minify(text.as_bytes())).unwrap(), value);
     }
 
@@ -91,10 +97,10 @@ proptest! {
     fn damaged_text_is_refused_when_serde_json_refuses_it(
         (_, text) in documents(), at: prop::sample::Index, byte in prop::sample::select(b"\"\\{}[],:0-+.eu \n\x00\xff"), path in paths(),
     ) {
-        let mut text = text.into_bytes();
+        let (whole, mut text) = (text.as_bytes(), text.clone().into_bytes());
         *at.get_mut(&mut text) = byte;
         let valid = str::from_utf8(&text).is_ok_and(|text| serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok());
-        prop_assert_eq!(decode(&text, &[path]).is_ok(), valid);
+        prop_assert_eq!(decode(&[whole, &text], &[path]).is_ok(), valid);
         prop_assert_eq!(json::validate(&text).is_ok(), valid);
     }
 
@@ -110,7 +116,7 @@ proptest! {
 #[test]
 fn of_a_repeated_name_the_last_counts() {
     let path = |path: &str| weir_wit::path::split(path).unwrap();
-    let found = extract(br#"{"a":{"b":1},"c":1,"a":{},"c":2}"#, &[path("a.b"), path("c")]);
+    let found = extract(&[br#"{"a":{"b":1},"c":1,"a":{},"c":2}"#], &[path("a.b"), path("c")]);
     assert_eq!(found, Ok(vec![None, Some(json!(2))]));
 }
 
@@ -123,5 +129,5 @@ fn an_edit_keeps_the_digits_and_spacing_of_the_rest() {
 
 #[test]
 fn deep_nesting_is_refused() {
-    assert!(extract("[".repeat(1_000_000).as_bytes(), &[]).unwrap_err().contains("nested more than 200 deep"));
+    assert!(extract(&["[".repeat(1_000_000).as_bytes()], &[]).unwrap_err().contains("nested more than 200 deep"));
 }

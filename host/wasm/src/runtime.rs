@@ -35,10 +35,14 @@ pub struct Plugin {
 
 impl Runtime {
     pub fn new(memory: u64) -> Result<Self> {
-        let cache = Cache::new(CacheConfig::new())
-            .inspect_err(|error| tracing::warn!("plugins will be compiled at each start: {error:#}"));
+        let mut cache = CacheConfig::new();
+        // By default a plugin that is often loaded gets compressed again, with a second of CPU at some start.
+        cache.with_optimized_compression_usage_counter_threshold(u64::MAX);
+        let cache =
+            Cache::new(cache).inspect_err(|error| tracing::warn!("plugins will be compiled at each start: {error:#}"));
         let mut config = Config::new();
         config.epoch_interruption(true).cache(cache.ok());
+
         let engine = Engine::new(&config)?;
 
         let clock = engine.weak();

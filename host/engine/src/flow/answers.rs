@@ -11,7 +11,7 @@ use weir_core::{
 };
 use weir_formats::{
     Effect,
-    json::{self, edit::Editor},
+    json::{self, Habits, edit::Editor},
 };
 use weir_wit::{
     Cell, Kind,
@@ -52,13 +52,14 @@ pub struct Answers<'a> {
     last_path: Option<(Vec<u8>, (u32, Effect<'a>))>,
     /// Edits that later operators will see. They wait, so that a copy reads the columns as the plugin saw them.
     effects: Vec<(u32, Effect<'a>, Span)>,
+    habits: Habits<'a>,
 }
 
 impl<'a> Answers<'a> {
     pub fn new(plan: &'a Plan, index: usize, batch: &'a mut Batch, span: (Millis, Millis)) -> Self {
         let (operator, fates) = (&plan.operators[index], vec![Fate::Dropped; batch.records.len()]);
-        let (followers, results, paths, last_path, effects) = Default::default();
-        Self { batch, plan, operator, index, span, fates, followers, results, paths, last_path, effects }
+        let (followers, results, paths, last_path, effects, habits) = Default::default();
+        Self { batch, plan, operator, index, span, fates, followers, results, paths, last_path, effects, habits }
     }
 
     /// Applies a shard's answer for these records, and gives its wake-up time. An error is the plugin's fault.
@@ -188,14 +189,16 @@ impl<'a> Answers<'a> {
     fn apply_effects(&mut self) {
         let (effects, mut editor) = (std::mem::take(&mut self.effects), Editor::default());
         for &(record, effect, value) in &effects {
-            if let Err(why) = effect.apply(self.batch, record, value) {
+            if let Err(why) = effect.apply(self.batch, record, value, &mut self.habits) {
                 self.reject(record, "rejected", &why);
             }
         }
         for &(record, ..) in effects.iter().filter(|(_, effect, _)| effect.needs_encoding()) {
             if self.batch.records[record as usize].last_edit.is_some() {
                 let encoded = editor.apply(self.batch, record);
-                if let Err(why) = encoded.and_then(|()| self.operator.downstream.read_again(self.batch, record)) {
+                if let Err(why) =
+                    encoded.and_then(|()| self.operator.downstream.read_again(self.batch, record, &mut self.habits))
+                {
                     self.reject(record, "rejected", &why);
                 }
             }
@@ -223,9 +226,10 @@ impl<'a> Answers<'a> {
             Some(times) => times,
             None => Times { event: time, stream: time.clamp(before, after), watermark: before },
         });
-        let record = batch.push_made(record, shard as u32, times);
+        let shard = leader.map_or(shard as u32, |leader| batch.shards[leader as usize]);
+        let record = batch.push_made(record, shard, times);
         batch.tallies[self.index].made += 1;
-        match (self.operator.downstream.decode(batch, record, format), leader) {
+        match (self.operator.downstream.decode(batch, record, format, &mut self.habits), leader) {
             (Err(why), _) => batch.reject(record, stage, "decode", why),
             _ if times.is_some_and(|times| !EVENT_TIMES.contains(&times.event)) => {
                 batch.reject(record, stage, "bad-time", "its time is outside the years 1 to 8999");

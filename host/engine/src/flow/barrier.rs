@@ -54,8 +54,7 @@ impl<M: Send + 'static> Flow<'_, M> {
         for (index, operator) in old.version.plan.operators.iter().enumerate() {
             let id = &operator.spec.id;
             // An operator whose shards change was checked to have no state, and its standbys start empty.
-            let same_shards =
-                position(id).filter(|&new| next.version.plan.operators[new].meaning.has_shards_of(&operator.meaning));
+            let same_shards = position(id).filter(|&new| next.version.plan.operators[new].has_shards_of(operator));
             let Some((new_index, standbys)) = same_shards.and_then(|new| Some((new, standbys.remove(id)?))) else {
                 snapshots.push(self.snapshot(index, state));
                 relays.insert(id, std::mem::take(&mut self.shards[index]));

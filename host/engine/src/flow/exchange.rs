@@ -29,6 +29,8 @@ pub fn assign_shards(operator: &OperatorPlan, batch: &mut Batch) {
 pub struct Routes {
     rows: Vec<u32>,
     ends: Vec<u32>,
+    /// The shard that takes all, whatever their keys.
+    only: Option<usize>,
 }
 
 impl Routes {
@@ -42,7 +44,12 @@ impl Routes {
             rows[*end as usize] = record;
             *end += 1;
         }
-        Self { rows, ends }
+        Self { rows, ends, only: None }
+    }
+
+    pub fn all_to(only: usize, batch: &Batch, shards: usize) -> Self {
+        let ends = (0..shards).map(|shard| if shard < only { 0 } else { batch.live.len() as u32 }).collect();
+        Self { rows: batch.live.clone(), ends, only: Some(only) }
     }
 
     pub fn rows(&self, shard: usize) -> &[u32] {
@@ -58,7 +65,7 @@ pub fn pack(operator: &OperatorPlan, batch: &Batch, routes: &Routes, buffers: &m
     let start = |(buffer, shard)| (BatchWriter::new(buffer, routes.rows(shard).len(), columns, timed), 0);
     let mut writers: Vec<_> = buffers.iter_mut().zip(0..routes.ends.len()).map(start).collect();
     for &record in &batch.live {
-        let (writer, row) = &mut writers[batch.shards[record as usize] as usize];
+        let (writer, row) = &mut writers[routes.only.unwrap_or(batch.shards[record as usize] as usize)];
         write_row(operator, batch, record, writer, *row);
         *row += 1;
     }

@@ -6,6 +6,7 @@ use weir_core::{
     tally::OperatorTally,
     time::{self, EVENT_TIMES},
 };
+use weir_formats::json::Habits;
 use weir_wit::batch::Times;
 
 use crate::Plan;
@@ -18,10 +19,11 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
     batch.times = vec![Times::default(); if plan.timed { count } else { 0 }];
     batch.tallies = vec![OperatorTally::default(); plan.operators.len()];
     batch.live = (0..count as u32).collect();
+    let mut habits = Habits::default();
     batch.sift(Stage::Source, |batch, record| {
         let index = batch.topic_of(record);
         let topic = &plan.pipeline.source.topics[index];
-        plan.source.decode(batch, record, topic.format).map_err(|why| ("decode", why))?;
+        plan.source.decode(batch, record, topic.format, &mut habits).map_err(|why| ("decode", why))?;
         if plan.timed {
             let timestamp = batch.records[record as usize].timestamp;
             let event = match plan.time_columns[index].zip(topic.time.field.as_ref()) {

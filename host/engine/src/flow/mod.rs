@@ -133,6 +133,8 @@ pub struct Flow<'w, M> {
     /// By operator, then by shard.
     shards: Vec<Vec<Relay<Box<Shard>>>>,
     exit: Relay<Exit<M>>,
+    /// How many batches so far.
+    submitted: usize,
 }
 
 impl<'w, M: Send + 'static> Flow<'w, M> {
@@ -151,6 +153,7 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
             room: Arc::new(Semaphore::new(workers.threads() + SPARE_BATCHES)),
             watermarks: Relay::new(from.watermarks),
             shards: Vec::new(),
+            submitted: 0,
             exit: Relay::new(Exit::new(sender, flood)),
             partitions,
             workers,
@@ -170,7 +173,11 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
         };
         let operators = flow.setting.version.plan.operators.iter().enumerate();
         let shards = operators.map(|(index, operator)| {
-            operator.shard_names(&flow.partitions).into_iter().map(|name| restore(index, name)).collect()
+            operator
+                .shard_names(&flow.partitions, workers.threads())
+                .into_iter()
+                .map(|name| restore(index, name))
+                .collect()
         });
         flow.shards = shards.collect();
         (flow, outputs)
@@ -185,15 +192,14 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
         let mut needs_all = false;
         let leases = self.setting.version.plan.operators.iter().zip(&mut self.shards).map(|(operator, shards)| {
             needs_all |= operator.needs.time || operator.key.is_some();
-            shards
-                .iter_mut()
-                .enumerate()
-                .map(|(index, shard)| (needs_all || present[index]).then(|| shard.lease()))
-                .collect()
+            let chosen = operator.is_stateless().then(|| self.submitted % shards.len());
+            let is_needed = |index: usize| chosen.map_or_else(|| needs_all || present[index], |chosen| index == chosen);
+            shards.iter_mut().enumerate().map(|(index, shard)| is_needed(index).then(|| shard.lease())).collect()
         });
         let mut ticket =
             Ticket::new(self.setting.clone(), self.watermarks.lease(), leases.collect(), self.exit.lease());
         let partitions = self.partitions.clone();
+        self.submitted += 1;
         let run = async move {
             let _room = room;
             ticket.run(records.into_batch(partitions), activity).await

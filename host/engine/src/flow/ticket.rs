@@ -96,7 +96,12 @@ impl<M: Send + 'static> Ticket<M> {
                 }
             }
             exit::encode(&setting, &mut batch);
-            setting.gauges.batch_size.observe(batch.read(), batch.arena.0.len(), self.plugin_time);
+            setting.gauges.batch_size.observe(
+                &setting.version.plan,
+                batch.read(),
+                batch.arena.0.len(),
+                self.plugin_time,
+            );
             self.exit.as_mut().expect("the last piece is last").hold().await.deliver(&setting, batch).await?;
             if last {
                 self.exit.take().expect("just held").pass();
@@ -109,7 +114,11 @@ impl<M: Send + 'static> Ticket<M> {
     /// Gives each shard its rows, and with `last` the watermark. True if some shard has more to emit.
     async fn visit_shards(&mut self, index: usize, batch: &mut Batch, last: bool) -> Result<bool> {
         let (plan, leases) = (&self.setting.version.plan, &mut self.shards[index]);
-        let (operator, routes) = (&plan.operators[index], Routes::new(batch, leases.len()));
+        let operator = &plan.operators[index];
+        let routes = match leases.iter().position(Option::is_some).filter(|_| operator.is_stateless()) {
+            Some(only) => Routes::all_to(only, batch, leases.len()),
+            None => Routes::new(batch, leases.len()),
+        };
         let is_suspect = self.setting.suspects.overlap(batch);
         exchange::pack(operator, batch, &routes, &mut self.packed);
         let (mut answers, mut pending) = (Answers::new(plan, index, batch, self.span), false);

@@ -173,8 +173,18 @@ impl OperatorPlan {
         Ok(Self { spec, plugin, needs, meaning, config, key, lookups, input, downstream: Selection::default() })
     }
 
-    pub(crate) fn shard_names(&self, partitions: &[Partition]) -> Vec<String> {
-        match self.meaning.shards {
+    /// It has no state, key or time, so any of its instances can take any batch whole.
+    pub(crate) fn is_stateless(&self) -> bool {
+        self.needs.state_settings.is_none() && !self.needs.key && !self.needs.time
+    }
+
+    /// Whether each of its shards has a counterpart in the other.
+    pub(crate) fn has_shards_of(&self, other: &Self) -> bool {
+        self.meaning.has_shards_of(&other.meaning) && self.is_stateless() == other.is_stateless()
+    }
+
+    pub(crate) fn shard_names(&self, partitions: &[Partition], threads: usize) -> Vec<String> {
+        match if self.is_stateless() { Some(threads as u32) } else { self.meaning.shards } {
             Some(count) => (0..count).map(|shard| shard.to_string()).collect(),
             None => partitions.iter().map(Partition::to_string).collect(),
         }

@@ -186,8 +186,9 @@ impl<'a> Source<'a> {
 
     fn read(&mut self, most: usize, wait: Duration) -> Result<Fetched> {
         let mut batch = self.reader.nothing_fetched();
+        let most_bytes = BATCH_BYTES * self.flow.setting.version.plan.batch_scale();
         let (mut wanted, mut deadline) = (1, Instant::now() + wait);
-        while batch.records() < most && batch.bytes() < BATCH_BYTES {
+        while batch.records() < most && batch.bytes() < most_bytes {
             let (now, had) = (Instant::now(), batch.records());
             let events = self.reader.poll(wanted, deadline.saturating_duration_since(now), |index, event| {
                 let partition = &mut self.partitions[index];

@@ -132,7 +132,7 @@ impl Upgrader<'_> {
 
         let open = |operator: &OperatorPlan| {
             operator
-                .shard_names(&self.partitions)
+                .shard_names(&self.partitions, host.workers.threads())
                 .into_iter()
                 .map(|name| Standby::open(operator, name))
                 .collect::<Result<Vec<_>, _>>()

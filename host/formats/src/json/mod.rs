@@ -1,9 +1,11 @@
 //! JSON values: their fields, their edits, and cells as JSON.
 
 pub mod edit;
+mod habits;
 mod scanner;
 mod tree;
 
+pub use habits::Habits;
 use scanner::Scanner;
 pub(crate) use tree::Tree;
 use weir_core::batch::{Arena, Span};
@@ -26,7 +28,7 @@ pub fn to_cell(arena: &mut Arena, json: Span) -> Result<Span, String> {
     let mut row = [Span::MISSING];
     let mut whole = Tree::default();
     whole.insert(&[], 0);
-    whole.read(arena, json, &mut row)?;
+    whole.read(arena, json, &mut row, &mut Habits::default())?;
     Ok(row[0])
 }
 

@@ -84,17 +84,37 @@ impl<'a> Scanner<'a> {
     /// Passes the object that comes next. `member` gets where each member starts and its name, and passes its value.
     #[inline(always)]
     pub fn object(&mut self, mut member: impl FnMut(&mut Self, usize, &[u8]) -> Result<()>) -> Result<()> {
-        self.items(b'}', "expected `,` or `}`", |scanner| {
-            if scanner.peek() != b'"' {
-                return scanner.invalid("expected a name in double quotes");
-            }
-            let (start, name) = (scanner.at, scanner.string()?);
-            if scanner.peek() != b':' {
-                return scanner.invalid("expected `:`");
-            }
-            scanner.at += 1;
+        self.members(|scanner| {
+            scanner.peek();
+            let (start, name) = (scanner.at, scanner.name()?);
             member(scanner, start, &name)
         })
+    }
+
+    /// Passes the object that comes next. `member` passes each name and its value.
+    #[inline(always)]
+    pub fn members(&mut self, member: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.items(b'}', "expected `,` or `}`", member)
+    }
+
+    /// Passes a member's name and its colon.
+    #[inline(always)]
+    pub fn name(&mut self) -> Result<Cow<'a, [u8]>> {
+        if self.peek() != b'"' {
+            return self.invalid("expected a name in double quotes");
+        }
+        let name = self.string()?;
+        if self.peek() != b':' {
+            return self.invalid("expected `:`");
+        }
+        self.at += 1;
+        Ok(name)
+    }
+
+    /// The text from a place on.
+    #[inline(always)]
+    pub fn from(&self, at: usize) -> &'a [u8] {
+        &self.text[at..]
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@ use weir_core::batch::{Arena, Span};
 use weir_wit::{Kind, short};
 
 use super::{
+    Habits,
     scanner::{Result, Scanner},
     without_bom,
 };
@@ -57,10 +58,22 @@ impl Tree {
 
     /// Checks the JSON text at `json`, and fills the row from it. Fields that it lacks are left as they are.
     #[inline]
-    pub fn read(&self, arena: &mut Arena, json: Span, row: &mut [Span]) -> std::result::Result<(), String> {
+    pub fn read<'t>(
+        &'t self,
+        arena: &mut Arena,
+        json: Span,
+        row: &mut [Span],
+        habits: &mut Habits<'t>,
+    ) -> std::result::Result<(), String> {
         let text = without_bom(&arena.0[json.range()]);
-        let mut reader =
-            Reader { row, start: json.range().end - text.len(), unescaped: Vec::new(), end: arena.0.len() };
+        let mut reader = Reader {
+            row,
+            start: json.range().end - text.len(),
+            unescaped: Vec::new(),
+            end: arena.0.len(),
+            habits,
+            names: 0,
+        };
         let read =
             Scanner::new(text).and_then(|mut scanner| reader.value(&mut scanner, self, 0).and_then(|()| scanner.end()));
         read.map_err(|invalid| invalid.to_string())?;
@@ -71,18 +84,21 @@ impl Tree {
     }
 }
 
-struct Reader<'a> {
+struct Reader<'a, 't> {
     row: &'a mut [Span],
     /// Where the text starts in the arena.
     start: usize,
     /// Strings that had escapes. They will be put at the arena's `end`.
     unescaped: Vec<u8>,
     end: usize,
+    habits: &'a mut Habits<'t>,
+    /// How many names have been read.
+    names: usize,
 }
 
-impl Reader<'_> {
+impl<'t> Reader<'_, 't> {
     #[inline(always)]
-    fn value(&mut self, scanner: &mut Scanner, tree: &Tree, depth: usize) -> Result<()> {
+    fn value(&mut self, scanner: &mut Scanner, tree: &'t Tree, depth: usize) -> Result<()> {
         let first = scanner.peek();
         let from = scanner.at;
         let span = match first {
@@ -106,8 +122,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn members(&mut self, scanner: &mut Scanner, tree: &Tree, depth: usize) -> Result<()> {
-        scanner.object(|scanner, _, name| match tree.child(name) {
+    fn members(&mut self, scanner: &mut Scanner, tree: &'t Tree, depth: usize) -> Result<()> {
+        scanner.members(|scanner| match self.name(scanner, tree)? {
             Some(child) => {
                 // Of a repeated name, the last counts.
                 if !child.children.is_empty() {
@@ -117,5 +133,19 @@ impl Reader<'_> {
             }
             None => scanner.value(depth).map(drop),
         })
+    }
+
+    /// Passes a name in an object that `tree` stands for, and gives its child of that name.
+    #[inline(always)]
+    fn name(&mut self, scanner: &mut Scanner, tree: &'t Tree) -> Result<Option<&'t Tree>> {
+        let (place, start) = (self.names, scanner.at);
+        self.names += 1;
+        if let Some((len, child)) = self.habits.recall(place, tree, scanner.from(start)) {
+            scanner.at += len;
+            return Ok(child);
+        }
+        let child = tree.child(&scanner.name()?);
+        self.habits.learn(place, tree, &scanner.from(start)[..scanner.at - start], child);
+        Ok(child)
     }
 }
