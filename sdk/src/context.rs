@@ -72,6 +72,11 @@ impl<'a> Context<'a> {
         self.out.answer.push(self.record(), Change::Reject { reason: reason.as_bytes(), message: message.as_bytes() });
     }
 
+    /// The same, for a record that has changed the state all the same. `weir dlq` does not replay it.
+    pub fn reject_in_part(&mut self, reason: &str, message: impl Display) {
+        self.reject(reason, format_args!("{message}{}", weir_wit::answer::COUNTED_IN_PART));
+    }
+
     /// Makes a new record with the current event time. Its Kafka key is the operator's key, if it uses one.
     pub fn emit(&mut self, value: impl Serialize) -> Result<()> {
         self.emit_at(self.times.event, value)

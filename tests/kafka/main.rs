@@ -1,4 +1,4 @@
-//! Tests of `weir run` on Apache Kafka and Redis.
+//! Tests of the `weir` binary on Apache Kafka and Redis.
 
 mod cases;
 mod crashes;
@@ -9,5 +9,6 @@ mod operation;
 mod records;
 mod recovery;
 mod savepoints;
+mod serve;
 mod time;
 mod upgrades;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::json;
 use weir_rig::{
     plugins,
-    proxy::Verdict,
+    proxy::{Rule, Verdict},
     wait_for,
     weir::{Weir, signal},
 };
@@ -32,6 +32,16 @@ pub fn upgrade(job: &Job, weir: &Weir) -> Result<String> {
         ["swapped", "is refused", "nothing to upgrade", "is a restart"].iter().any(|answer| log.contains(answer))
     };
     wait_for("the upgrade", || Ok(Some(weir.log()[before..].to_owned()).filter(is_answered)))
+}
+
+/// Kills a host just before or after the broker takes one of its commits from now on, counted from 0.
+pub fn kill_at_commit(job: &Job, host: u32, commit: usize, after: bool) -> Rule {
+    let (kill, commits) = (move || signal(host, "KILL").expect("the host can be killed"), AtomicUsize::new(0));
+    job.intercept(move |api, _| match api == END_TXN && commits.fetch_add(1, SeqCst) == commit {
+        false => Verdict::Pass,
+        true if after => Verdict::LoseReply(Box::new(kill)),
+        true => (kill(), Verdict::LoseRequest).1,
+    })
 }
 
 fn on_v1() -> Result<Ledger> {
@@ -79,14 +89,8 @@ fn a_crash_at_any_commit_of_a_swap_loses_and_repeats_nothing() -> Result<()> {
         let mut weir = ledger.job.running(&[OWN_FOLDER])?;
         ledger.job.catch_up(&mut weir)?;
         install(&ledger.job, "running-total-v2")?;
-        let (id, commits) = (weir.id(), AtomicUsize::new(0));
-        let kill = move || signal(id, "KILL").expect("the host can be killed");
-        let rule = ledger.job.intercept(move |api, _| match api == END_TXN && commits.fetch_add(1, SeqCst) == commit {
-            false => Verdict::Pass,
-            true if after => Verdict::LoseReply(Box::new(kill)),
-            true => (kill(), Verdict::LoseRequest).1,
-        });
-        signal(id, "HUP")?;
+        let rule = kill_at_commit(&ledger.job, weir.id(), commit, after);
+        signal(weir.id(), "HUP")?;
         wait_for("the kill", || ledger.feed(200).and_then(|()| weir.ended()))?;
         drop(rule);
         ledger.feed(200)?;

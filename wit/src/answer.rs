@@ -16,6 +16,9 @@
 
 use crate::{Cell, Kind, Millis, short};
 
+/// Ends the message of a rejection whose record has had some effect all the same, and so must not be replayed.
+pub const COUNTED_IN_PART: &str = "; it has counted in part";
+
 const HEADER: usize = 12;
 const SET: u8 = 1;
 const COPY: u8 = 2;

@@ -1,13 +1,21 @@
 //! The `weir` binary.
 
+mod admin;
+mod api;
+mod client;
 mod commands;
 mod files;
+mod log;
+mod serve;
 mod settings;
+mod signals;
 mod summary;
 
 use std::{io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+use commands::{change, check, control, dlq, offsets, run, savepoint, status, try_file};
+use serve::Target;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -25,27 +33,63 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run one pipeline in the foreground
-    Run(commands::run::Args),
+    Run(run::Args),
     /// Run a pipeline's operators on a JSON Lines file, with no Kafka and no Redis
-    Try(commands::try_file::Args),
+    Try(try_file::Args),
     /// Validate a pipeline file without running it
-    Check(commands::check::Args),
+    Check(check::Args),
+    /// Run a host for many pipelines, with Kafka Connect's REST API and Weir's own
+    Serve(settings::ServeFlags),
+    /// Create a pipeline on a running host, or upgrade it to this file
+    Apply(change::ApplyArgs),
+    /// Swap a pipeline's plugins for those now in the host's folder or built in
+    Upgrade(change::UpgradeArgs),
+    /// Go back to the version before the last upgrade
+    Rollback(change::RollbackArgs),
+    /// Show a host's pipelines, or one in full
+    Status(status::Args),
+    /// Stop reading, and keep the state in memory
+    Pause(control::Args),
+    /// Go on with a pipeline that is paused, stopped or failed
+    Resume(control::ResumeArgs),
+    /// Take a last checkpoint, and free the pipeline's memory
+    Stop(control::Args),
+    /// Stop a pipeline and take it off the host. Its checkpoint is kept
+    Delete(control::Args),
     /// Copy a pipeline's last checkpoint into a folder; or list, inspect or delete savepoints
-    Savepoint(commands::savepoint::Args),
+    Savepoint(savepoint::Args),
+    /// Show a pipeline's offsets and lag, or change them
+    Offsets(offsets::Args),
+    /// Count, show or replay a pipeline's dead letters
+    Dlq(dlq::Args),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = settings::Settings::new(cli.host).and_then(|settings| {
-        summary::start_logging(settings.log_level);
+        log::start(settings.log_level.into());
+        let settings = &settings;
         match cli.command {
-            Command::Run(args) => commands::run::run(&settings, args),
-            Command::Try(args) => commands::try_file::run(&settings, args),
-            Command::Savepoint(args) => commands::savepoint::run(&settings, args),
-            Command::Check(args) => commands::check::run(&settings, args),
+            Command::Run(args) => run::run(settings, args),
+            Command::Try(args) => try_file::run(settings, args),
+            Command::Check(args) => check::run(settings, args),
+            Command::Serve(flags) => commands::serve::run(settings, flags),
+            Command::Apply(args) => change::apply(settings, args),
+            Command::Upgrade(args) => change::upgrade(settings, args),
+            Command::Rollback(args) => change::rollback(settings, args),
+            Command::Status(args) => status::run(settings, args),
+            Command::Pause(args) => control::set_target(settings, args, Target::Paused, Default::default()),
+            Command::Resume(args) => control::set_target(settings, args.args, Target::Running, args.ways_past),
+            Command::Stop(args) => control::set_target(settings, args, Target::Stopped, Default::default()),
+            Command::Delete(args) => control::delete(settings, args),
+            Command::Savepoint(args) => savepoint::run(settings, args),
+            Command::Offsets(args) => offsets::run(settings, args),
+            Command::Dlq(args) => dlq::run(settings, args),
         }
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    _ = writeln!(std::io::stderr(), "error: {error:#}");
+    if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
+        _ = writeln!(std::io::stderr(), "error: {error:#}");
+    }
     ExitCode::FAILURE
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, num::NonZero, path::PathBuf, sync::Arc};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use tracing::Level;
-use weir_engine::{Library, Workers, run::Host};
+use weir_engine::{Host, Library, Workers};
 use weir_io::{kafka, redis::Redis};
 
 use crate::files::{Document, Setting};
@@ -45,20 +45,35 @@ pub struct HostFlags {
     host_file: Option<PathBuf>,
 }
 
+/// The settings of `weir serve` alone.
+#[derive(clap::Args, Default)]
+pub struct ServeFlags {
+    /// Where the API listens, on loopback [default: 127.0.0.1:8083]
+    #[arg(long, env = "WEIR_LISTEN", value_name = "HOST:PORT")]
+    pub listen: Option<String>,
+    /// Let pipelines use this variable as ${env:NAME}; repeatable
+    #[arg(long, env = "WEIR_ALLOW_ENV", value_name = "NAME", value_delimiter = ',')]
+    pub allow_env: Vec<String>,
+}
+
 pub struct Settings {
     kafka: String,
     kafka_properties: BTreeMap<String, String>,
     redis: String,
-    state: String,
+    pub state: String,
     plugins: PathBuf,
     threads: usize,
     plugin_memory: u64,
     pub log_level: Level,
+    /// Whether a flag, a variable or the host file names the state store.
+    pub names_state: bool,
+    /// From the host file.
+    pub serve: ServeFlags,
 }
 
 impl Settings {
     pub fn new(flags: HostFlags) -> Result<Self> {
-        let (file, mut kafka_properties) = match &flags.host_file {
+        let (file, serve, mut kafka_properties) = match &flags.host_file {
             Some(path) => Document::read(path)?.parse(read_host_file)?,
             None => Default::default(),
         };
@@ -79,6 +94,8 @@ impl Settings {
             flags.threads.or(file.threads).or(std::thread::available_parallelism().ok()).map_or(1, NonZero::get);
         ensure!(threads <= MAX_THREADS, "--threads is at most {MAX_THREADS}");
         Ok(Self {
+            names_state: flags.state.is_some() || file.state.is_some(),
+            serve,
             kafka: flags.kafka.or(file.kafka).unwrap_or("localhost:9092".into()),
             redis: flags.redis.or(file.redis).unwrap_or("redis://localhost:6379".into()),
             state: flags.state.or(file.state).unwrap_or("weir-state".into()),
@@ -109,13 +126,13 @@ impl Settings {
             kafka: kafka::Settings::new(&self.kafka, self.kafka_properties.clone())?,
             redis: Arc::new(Redis::new(&self.redis).context("--redis")?),
             state: self.state.clone(),
-            library: self.library()?,
+            library: Arc::new(self.library()?),
             workers: self.workers()?,
         })
     }
 }
 
-fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, BTreeMap<String, String>)> {
+fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, ServeFlags, BTreeMap<String, String>)> {
     let file = file.keys(&[
         "kafka",
         "kafka_properties",
@@ -125,6 +142,8 @@ fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, BTreeMap<St
         "threads",
         "plugin_memory",
         "log_level",
+        "listen",
+        "allow_env",
     ])?;
     let properties = file.optional("kafka_properties", |properties| {
         properties.entries()?.map(|(name, value)| Ok((name.to_owned(), value.text()?))).collect()
@@ -139,7 +158,11 @@ fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, BTreeMap<St
         log_level: file.optional("log_level", |level| level.parse("error, warn, info or debug"))?,
         ..HostFlags::default()
     };
-    Ok((flags, properties.unwrap_or_default()))
+    let serve = ServeFlags {
+        listen: file.optional("listen", |address| address.text())?,
+        allow_env: file.or("allow_env", Vec::new(), |names| names.one_or_more(|name| name.text()))?,
+    };
+    Ok((flags, serve, properties.unwrap_or_default()))
 }
 
 /// The bytes of memory that the machine has, or the container.

@@ -1,4 +1,4 @@
-//! What a person sees on standard error: the log, the progress bar and the closing summary.
+//! What a person sees on standard error: the progress bar and the closing summary.
 
 use std::{
     io::{self, Write},
@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use tracing::Level;
+
 use weir_core::{pipeline::Pipeline, tally::Tally};
 
 /// It draws only on a terminal, and only once it has been given a length.
@@ -31,11 +31,8 @@ pub fn end_progress() {
     BAR.finish_and_clear();
 }
 
-pub fn start_logging(level: Level) {
-    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(|| AboveBar).init();
-}
-
-struct AboveBar;
+/// Standard error, for the log.
+pub struct AboveBar;
 
 impl Write for AboveBar {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
@@ -61,7 +58,11 @@ pub fn print(pipeline: &Pipeline, outcome: &str, took: Duration, tally: &Tally) 
     let reasons = if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) };
     let Tally { read, written, .. } = tally;
     let (made, removed, dead) = (tally.made(), tally.removed(), tally.dead());
-    writeln!(out, "{read} read + {made} made = {written} written + {removed} removed + {dead} dead letters{reasons}")?;
+    let withheld = if tally.withheld > 0 { format!(" + {} before emit_from", tally.withheld) } else { String::new() };
+    writeln!(
+        out,
+        "{read} read + {made} made = {written} written{withheld} + {removed} removed + {dead} dead letters{reasons}"
+    )?;
     ensure!(tally.adds_up(), "these counts do not add up, which is a fault in Weir; please report it");
     Ok(())
 }

@@ -7,12 +7,14 @@ use std::sync::Arc;
 
 use weir_wit::{Cell, Kind, batch::Times};
 
-use crate::{Millis, checkpoint::Offset, tally::OperatorTally};
+use crate::{Millis, checkpoint::Offset, replay::Return, tally::OperatorTally};
 
 /// The largest record that Weir reads: key, value and headers.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 /// How far operators and lookups may grow a batch.
 pub const MAX_BATCH_BYTES: usize = 2 << 30;
+/// The reason of a dead letter that the operator asked for.
+pub const SET_ASIDE: &str = "set-aside";
 /// Kafka's timestamp for a record that has none.
 pub const NO_TIMESTAMP: Millis = -1;
 
@@ -140,6 +142,8 @@ pub struct Record {
     pub headers: Span,
     /// The latest edit not yet applied to `value`.
     pub last_edit: Option<u32>,
+    /// An operator with state has edited it, so a replay cannot work its value out again.
+    pub carries_state: bool,
 }
 
 /// Sets a field, or removes it if the value is missing.
@@ -186,6 +190,10 @@ pub struct Batch {
     pub dead_letters: Vec<DeadLetter>,
     /// For each operator.
     pub tallies: Vec<OperatorTally>,
+    /// How many results were from before `emit_from`.
+    pub withheld: u64,
+    /// In a batch of replayed dead letters, one for each of them. They come first in `records`.
+    pub returns: Vec<Return>,
 }
 
 impl Batch {
@@ -197,8 +205,18 @@ impl Batch {
     #[inline]
     pub fn push_read(&mut self, origin: Origin, timestamp: Millis, key: Span, value: Span, headers: Span) {
         self.shards.push(origin.partition);
-        let origin = Some(origin);
-        let record = Record { origin, maker: None, timestamp, key, original: value, value, headers, last_edit: None };
+        let (origin, original) = (Some(origin), value);
+        let record = Record {
+            origin,
+            maker: None,
+            timestamp,
+            key,
+            original,
+            value,
+            headers,
+            last_edit: None,
+            carries_state: false,
+        };
         self.records.push(record);
     }
 

@@ -9,9 +9,14 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use crate::{Millis, chain::Chain, plugin::PluginPin};
+use crate::{
+    Millis,
+    chain::{Chain, Link},
+    plugin::{Pins, PluginPin},
+    replay::Replayed,
+};
 
-pub const MANIFEST_FORMAT: u32 = 1;
+pub const MANIFEST_FORMAT: u32 = 2;
 pub const COMMIT_FORMAT: u32 = 1;
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
@@ -76,13 +81,23 @@ pub struct Manifest {
     pub parent: Option<CheckpointId>,
     /// The pipeline file as written.
     pub pipeline: String,
-    /// The topics that it writes to.
+    /// The topics that it reads. Format 1 lacks them.
+    #[serde(default)]
+    pub inputs: Vec<String>,
+    /// The topics that it writes to: the sinks, then the dead letters'.
     pub outputs: Vec<String>,
+    /// Format 1 lacks it.
+    #[serde(default)]
+    pub mirror_group: Option<String>,
+    /// Format 1 has none.
+    #[serde(default)]
+    pub replayed: Replayed,
     /// The identities of the savepoints that it has been started from.
     pub savepoints: Vec<String>,
     /// It was drained, and reads no more.
     pub finished: bool,
-    /// Also of topics that the pipeline no longer names, so that naming them again repeats nothing.
+    /// Also of topics that the pipeline no longer names, so that naming them again repeats nothing. Empty after a
+    /// reset.
     pub partitions: Vec<PartitionState>,
     pub watermark: Millis,
     /// See [`FloodGuard`](crate::flood::FloodGuard).
@@ -121,6 +136,11 @@ pub struct OperatorState {
 }
 
 impl OperatorState {
+    /// In the state store.
+    pub fn bytes(&self) -> u64 {
+        self.shards.values().flat_map(|chain| &chain.links).map(Link::bytes).sum()
+    }
+
     /// Of each link of each shard.
     pub fn state_versions(&self) -> impl Iterator<Item = u32> {
         self.shards.values().flat_map(|chain| &chain.links).map(|link| link.state_version)
@@ -170,6 +190,22 @@ impl Manifest {
         self.partitions.iter().map(|partition| (partition.name(), partition.offset.to_string())).collect()
     }
 
+    /// The topics that it reads; for format 1, all that it has read.
+    pub fn inputs(&self) -> Vec<&str> {
+        let mut all: Vec<&str> = self.partitions.iter().map(|state| &*state.topic).collect();
+        all.dedup();
+        if self.inputs.is_empty() { all } else { self.inputs.iter().map(|topic| &**topic).collect() }
+    }
+
+    /// The positions in those topics.
+    pub fn positions(&self) -> impl Iterator<Item = &PartitionState> {
+        self.partitions.iter().filter(|state| self.inputs.is_empty() || self.inputs.contains(&state.topic))
+    }
+
+    pub fn pins(&self) -> Pins {
+        self.operators.iter().map(|operator| (operator.id.clone(), operator.plugin.clone())).collect()
+    }
+
     /// Whether some state is still in an earlier version than its plugin's.
     pub fn is_migrating(&self) -> bool {
         self.operators
@@ -212,7 +248,8 @@ pub enum BadFormat {
     Damaged(#[from] serde_json::Error),
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, BadFormat> {
+/// Reads a JSON object whose `format` is at most `known`.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, BadFormat> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,

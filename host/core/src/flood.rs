@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::{
-    batch::{Batch, DeadLetter},
+    batch::{Batch, DeadLetter, SET_ASIDE},
     pipeline::Tolerance,
 };
 
@@ -55,7 +55,9 @@ impl FloodGuard {
 
     /// Judges the next batch, whose dead letters are in the order of their records.
     pub fn check<'a>(&mut self, batch: &'a Batch) -> Result<(), Flood<'a>> {
-        let share = match (self.tolerance, batch.dead_letters.first()) {
+        let share = match (self.tolerance, batch.dead_letters.iter().find(|dead| dead.reason != SET_ASIDE)) {
+            // These were known to be bad.
+            _ if !batch.returns.is_empty() => return Ok(()),
             (Tolerance::Share(share), _) => share,
             (Tolerance::None, Some(example)) => return Err(Flood { finding: "a record is bad".into(), example }),
             (Tolerance::None | Tolerance::All, _) => return Ok(()),

@@ -10,6 +10,7 @@ pub mod pipeline;
 pub mod plugin;
 pub mod positions;
 pub mod recovery;
+pub mod replay;
 pub mod savepoint;
 pub mod spelling;
 pub mod tally;

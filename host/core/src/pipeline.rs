@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use regex::Regex;
 
 use crate::{Millis, field::Field};
 
@@ -16,6 +17,8 @@ pub struct Pipeline {
     pub operators: Vec<Operator>,
     /// The Kafka topics that each result goes to.
     pub sinks: Vec<String>,
+    /// Results from before this time only build state.
+    pub emit_from: Option<Millis>,
     pub dead_letters: DeadLetters,
     pub checkpoint_interval: Duration,
     /// The shards of each operator from the first `key` on.
@@ -24,11 +27,38 @@ pub struct Pipeline {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
+    /// With a pattern there is one, named [`ANY_TOPIC`], which stands for all that match.
     pub topics: Vec<Topic>,
+    pub pattern: Option<TopicPattern>,
     pub start: Start,
     pub mirror_group: String,
     /// The file has `time`, so the pipeline uses time even if no operator does.
     pub names_time: bool,
+}
+
+pub const ANY_TOPIC: &str = "*";
+
+/// A regular expression for a topic's whole name.
+#[derive(Clone, Debug)]
+pub struct TopicPattern {
+    pub text: String,
+    whole: Regex,
+}
+
+impl std::str::FromStr for TopicPattern {
+    type Err = regex::Error;
+
+    fn from_str(text: &str) -> Result<Self, regex::Error> {
+        // On its own first, so that it cannot close the group around it.
+        Regex::new(text)?;
+        Ok(Self { text: text.to_owned(), whole: Regex::new(&format!("^(?:{text})$"))? })
+    }
+}
+
+impl PartialEq for TopicPattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +80,19 @@ pub enum Start {
     Latest,
     Group(String),
     Time(Millis),
+    Redis(ForeignOffsets),
+}
+
+/// Where another job has left its offsets in Redis. `{topic}` and `{partition}` stand for a partition's own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForeignOffsets {
+    /// None for the host's Redis.
+    pub url: Option<String>,
+    pub key: String,
+    /// None if the keys are strings, not hashes.
+    pub field: Option<String>,
+    /// Each is the last offset that was read, not the next to read.
+    pub are_last_read: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -141,6 +184,17 @@ impl Default for Limits {
 pub struct DeadLetters {
     pub topic: String,
     pub tolerate: Tolerance,
+    /// Of the topic, if Weir creates it. None for the broker's default.
+    pub replication_factor: Option<i16>,
+    pub log: Logged,
+}
+
+/// What the log says of each dead letter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Logged {
+    Nothing,
+    Reason,
+    Record,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -155,6 +209,10 @@ pub fn commit_topic(pipeline: &str) -> String {
     format!("weir.{pipeline}.commits")
 }
 
+pub fn default_mirror_group(pipeline: &str) -> String {
+    format!("connect-{pipeline}")
+}
+
 /// Whether a name is safe in a topic, a Redis key and a path.
 pub fn is_plain_name(name: &str) -> bool {
     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) && !["", ".", ".."].contains(&name)
@@ -163,6 +221,16 @@ pub fn is_plain_name(name: &str) -> bool {
 impl Pipeline {
     pub fn commit_topic(&self) -> String {
         commit_topic(&self.name)
+    }
+
+    /// The index in `source.topics` that a Kafka topic is read as. No pattern takes in the pipeline's own output, or
+    /// the topics that Kafka and Weir keep for themselves.
+    pub fn source_index(&self, topic: &str) -> Option<usize> {
+        let Some(pattern) = &self.source.pattern else {
+            return self.source.topics.iter().position(|own| own.name == topic);
+        };
+        let is_internal = topic.starts_with("__") || topic.starts_with("weir.") && topic.ends_with(".commits");
+        (pattern.whole.is_match(topic) && !is_internal && self.outputs().all(|output| output != topic)).then_some(0)
     }
 
     /// The topics of its sinks and its dead letters.
@@ -174,6 +242,16 @@ impl Pipeline {
     pub fn has_surroundings_of(&self, other: &Self) -> bool {
         (&self.source, &self.sinks, &self.dead_letters, self.checkpoint_interval)
             == (&other.source, &other.sinks, &other.dead_letters, other.checkpoint_interval)
+    }
+}
+
+/// `orders, payments`, or the pattern.
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &self.pattern {
+            Some(pattern) => write!(f, "the topics that match {}", pattern.text),
+            None => f.write_str(&self.topics.iter().map(|topic| &*topic.name).collect::<Vec<_>>().join(", ")),
+        }
     }
 }
 

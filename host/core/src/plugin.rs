@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The binary of each operator, by its id.
+pub type Pins = std::collections::BTreeMap<String, PluginPin>;
+
 /// One plugin binary.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PluginPin {
@@ -10,6 +13,13 @@ pub struct PluginPin {
     pub version: String,
     pub sha256: String,
     pub state_version: u32,
+}
+
+/// Such as `dedup 0.1.0 (3fa9c1d2)`.
+impl std::fmt::Display for PluginPin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} {} ({:.8})", self.name, self.version.escape_debug(), self.sha256)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -23,7 +23,7 @@ pub struct Extent {
 
 /// Each loss has a token for `--accept-loss` that names it alone, so a flag left in place accepts no other.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}. To accept that and go on, run again with{}", .problems.join("; "), .tokens.iter().map(|token| format!(" --accept-loss {token}")).collect::<String>())]
+#[error("{}. To accept that and go on, run or resume it with{}", .problems.join("; "), .tokens.iter().map(|token| format!(" --accept-loss {token}")).collect::<String>())]
 pub struct Loss {
     problems: Vec<String>,
     tokens: Vec<String>,

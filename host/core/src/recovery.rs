@@ -76,8 +76,8 @@ pub enum Doubt {
     CommitsLost { place: &'static str, id: CheckpointId },
     #[error(
         "the offsets in the Redis hash weir:{{NAME}}:offsets were changed by hand, and no longer match the \
-         checkpoint's state. Delete that key to go on from the last checkpoint. To read from other offsets, run the \
-         pipeline under a new name with `source.start`"
+         checkpoint's state. Delete that key to go on from the last checkpoint. To read from other offsets, then use \
+         `weir offsets NAME --to`"
     )]
     OffsetsEdited,
     #[error(
@@ -88,6 +88,16 @@ pub enum Doubt {
 }
 
 const START_OVER: &str = "To start over, which repeats output, give the pipeline a new name";
+
+/// The manifest that a commit record names, from the bytes that the store has for it.
+pub fn committed_manifest(record: &CommitRecord, bytes: Option<Vec<u8>>) -> Result<Manifest, Doubt> {
+    let id = record.checkpoint;
+    let bytes = bytes.ok_or(Doubt::ManifestMissing(id))?;
+    if sha256(&bytes) != record.manifest_sha256 {
+        return Err(Doubt::ManifestUnusable(id, "it does not have the hash that was committed".into()));
+    }
+    Manifest::decode(&bytes).map_err(|error| Doubt::ManifestUnusable(id, error.to_string()))
+}
 
 pub fn decide(facts: Facts) -> Result<Decision, Doubt> {
     let InRedis { checkpoint: recorded, offsets } = &facts.redis;
@@ -100,12 +110,7 @@ pub fn decide(facts: Facts) -> Result<Decision, Doubt> {
         };
     };
 
-    let id = record.checkpoint;
-    let bytes = manifest.ok_or(Doubt::ManifestMissing(id))?;
-    if sha256(&bytes) != record.manifest_sha256 {
-        return Err(Doubt::ManifestUnusable(id, "it does not have the hash that was committed".into()));
-    }
-    let manifest = Manifest::decode(&bytes).map_err(|error| Doubt::ManifestUnusable(id, error.to_string()))?;
+    let (id, manifest) = (record.checkpoint, committed_manifest(&record, manifest)?);
     let expected = InRedis::of(&manifest, &record.manifest_sha256);
     match recorded {
         _ if facts.redis == expected => Ok(Decision::Resume(manifest)),

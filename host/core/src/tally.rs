@@ -11,6 +11,8 @@ const MAX_REASONS: usize = 32;
 pub struct Tally {
     pub read: u64,
     pub written: u64,
+    /// Results from before `emit_from`.
+    pub withheld: u64,
     /// By reason.
     pub dead_letters: BTreeMap<String, u64>,
     /// By id, in the order in which they were first met.
@@ -30,6 +32,7 @@ impl Tally {
     pub fn count<'a>(&mut self, batch: &'a Batch, ids: impl Iterator<Item = &'a String>) {
         self.read += batch.read() as u64;
         self.written += batch.live.len() as u64;
+        self.withheld += batch.withheld;
         batch.dead_letters.iter().for_each(|dead| self.add_dead(&dead.reason, 1));
         self.add_operators(ids.zip(&batch.tallies));
     }
@@ -37,6 +40,7 @@ impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.read += other.read;
         self.written += other.written;
+        self.withheld += other.withheld;
         other.dead_letters.iter().for_each(|(reason, &count)| self.add_dead(reason, count));
         self.add_operators(other.operators.iter().map(|(id, operator)| (id, operator)));
     }
@@ -53,9 +57,9 @@ impl Tally {
         self.dead_letters.values().sum()
     }
 
-    /// Whether each record that was read or made was written, removed or dead-lettered.
+    /// Whether each record that was read or made was written, withheld, removed or dead-lettered.
     pub fn adds_up(&self) -> bool {
-        self.read + self.made() == self.written + self.removed() + self.dead()
+        self.read + self.made() == self.written + self.withheld + self.removed() + self.dead()
     }
 
     fn add_dead(&mut self, reason: &str, count: u64) {

@@ -60,6 +60,13 @@ pub struct Watermarks {
 }
 
 impl Watermarks {
+    /// For replayed dead letters, which move no watermark, and are late only for a window that has been emitted.
+    pub fn stamp_returns(&self, batch: &mut Batch) {
+        for times in &mut batch.times {
+            (times.watermark, times.stream) = (self.operators, times.stream.max(self.operators));
+        }
+    }
+
     /// Gives each live record its watermark and stream time, and moves on past the batch.
     pub fn stamp(&mut self, batch: &mut Batch, topics: &[Topic], activity: &Activity) {
         self.partitions.resize(batch.partitions.len(), START_OF_TIME);

@@ -22,7 +22,10 @@ fn manifest(sequence: u64) -> Manifest {
         id: id(sequence),
         parent: None,
         pipeline: String::new(),
+        inputs: Vec::new(),
         outputs: Vec::new(),
+        mirror_group: None,
+        replayed: Default::default(),
         savepoints: Vec::new(),
         finished: false,
         partitions: vec![position(sequence as i64 * 10)],
@@ -78,8 +81,8 @@ fn a_missing_damaged_or_newer_manifest_stops_the_start() {
     assert_eq!(with(Committed { manifest: None, ..committed(&manifest(5)) }), Err(Doubt::ManifestMissing(id(5))));
     let damaged = with(Committed { manifest: Some(b"{}".to_vec()), ..committed(&manifest(5)) });
     assert!(damaged.unwrap_err().to_string().contains("hash"));
-    let newer = with(committed(&Manifest { format: 2, ..manifest(5) }));
-    assert!(newer.unwrap_err().to_string().contains("format 2, from a newer Weir"));
+    let newer = with(committed(&Manifest { format: 99, ..manifest(5) }));
+    assert!(newer.unwrap_err().to_string().contains("format 99, from a newer Weir"));
 }
 
 #[test]

@@ -2,18 +2,25 @@
 //!
 //! A [`Plan`] is a pipeline whose plugins have been loaded and asked what they need. A `Flow` takes batches
 //! through a plan on the [`Workers`]. [`run`] puts Kafka and checkpoints around a flow, and [`offline`] a file.
+//! [`savepoints`], [`offsets`] and [`dead_letters`] work on what a pipeline has [`Stored`], with no run.
 
+pub mod dead_letters;
 mod flow;
 mod halt;
+mod host;
 mod library;
 pub mod offline;
+pub mod offsets;
 mod plan;
 pub mod run;
 pub mod savepoints;
+mod stored;
 mod workers;
 
+pub use host::Host;
 pub use library::Library;
 pub use plan::Plan;
+pub use stored::Stored;
 use weir_core::{Millis, pipeline::Mistake};
 use weir_io::Fault;
 pub use workers::Workers;
@@ -26,11 +33,18 @@ pub enum Error {
     Fault(#[from] Fault),
 }
 
-fn now() -> Millis {
+impl Error {
+    /// Another host has taken the pipeline over, so to try again would be to fence it back.
+    pub fn is_takeover(&self) -> bool {
+        matches!(self, Self::Fault(fault) if *fault == stored::replaced())
+    }
+}
+
+pub fn now() -> Millis {
     jiff::Timestamp::now().as_millisecond()
 }
 
 /// Locks a mutex that guards plain data, which a panic elsewhere cannot leave unsound.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

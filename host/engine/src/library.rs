@@ -1,12 +1,14 @@
 use std::{
     collections::{BTreeSet, HashMap},
-    fs, io,
+    fs,
+    io::{self, Write},
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, Mutex, Weak},
 };
 
-use anyhow::{Context, Result, bail};
-use weir_core::{checkpoint::sha256, spelling};
+use anyhow::{Context, Result, bail, ensure};
+use weir_core::{checkpoint::sha256, pipeline::is_plain_name, spelling};
 use weir_wasm::{Plugin, Runtime};
 
 use crate::lock;
@@ -17,17 +19,25 @@ pub struct Library {
     folder: PathBuf,
     /// By name and hash, while in use.
     compiled: Mutex<HashMap<(String, String), Weak<Plugin>>>,
+    /// By name, what `find` last gave, and for which file.
+    offered: Mutex<HashMap<String, (Option<Stamp>, Offer)>>,
 }
+
+/// A file's inode, size and time of change.
+type Stamp = (u64, u64, i64, i64);
+/// A plugin, or why its file cannot be used.
+pub type Offer = Result<Arc<Plugin>, String>;
 
 impl Library {
     /// `memory` is what all plugins together may use.
     pub fn new(folder: PathBuf, memory: u64) -> Result<Self> {
-        Ok(Self { runtime: Runtime::new(memory)?, folder, compiled: Mutex::default() })
+        Ok(Self { runtime: Runtime::new(memory)?, folder, compiled: Mutex::default(), offered: Mutex::default() })
     }
 
     /// The plugin as it is in the folder now, or built in.
     pub fn find(&self, name: &str) -> Result<Arc<Plugin>> {
-        let file = self.folder.join(format!("{name}.wasm"));
+        ensure!(is_plain_name(name), "a plugin's name has only letters, digits, `.`, `_` and `-`");
+        let file = self.file(name);
         let built_in = weir_plugins::ALL.iter().find(|(built_in, _)| *built_in == name);
         match (fs::read(&file), built_in) {
             (Ok(binary), _) => self.compile(name, binary).with_context(|| file.display().to_string()),
@@ -42,17 +52,57 @@ impl Library {
         }
     }
 
-    pub fn compile(&self, name: &str, binary: Vec<u8>) -> Result<Arc<Plugin>> {
+    /// The same for a listing: a file is read again only once it has changed.
+    pub fn offer(&self, name: &str) -> Offer {
+        let stamp =
+            fs::metadata(self.file(name)).ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+        if let Some((_, offer)) = lock(&self.offered).get(name).filter(|(known, _)| *known == stamp) {
+            return offer.clone();
+        }
+        let offer = self.find(name).map_err(|error| format!("{error:#}"));
+        if stamp.is_some() || offer.is_ok() {
+            lock(&self.offered).insert(name.to_owned(), (stamp, offer.clone()));
+        }
+        offer
+    }
+
+    /// Puts a plugin in the folder, if it is one. No pipeline takes it until it is upgraded.
+    pub fn install(&self, name: &str, binary: Vec<u8>) -> Result<Arc<Plugin>> {
+        ensure!(is_plain_name(name), "a plugin's name has only letters, digits, `.`, `_` and `-`");
+        let plugin = self.compile(name, binary)?;
+        let write = || {
+            fs::create_dir_all(&self.folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+            file.write_all(&plugin.binary)?;
+            file.as_file().sync_all()?;
+            anyhow::Ok(file.persist(self.file(name))?)
+        };
+        write().with_context(|| self.file(name).display().to_string())?;
+        Ok(plugin)
+    }
+
+    /// How much more memory a pipeline's plugins may use.
+    pub(crate) fn room(&self, pipeline: &str) -> u64 {
+        self.runtime.room(pipeline)
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder.join(format!("{name}.wasm"))
+    }
+
+    pub(crate) fn compile(&self, name: &str, binary: Vec<u8>) -> Result<Arc<Plugin>> {
         let key = (name.to_owned(), sha256(&binary));
         if let Some(plugin) = lock(&self.compiled).get(&key).and_then(Weak::upgrade) {
             return Ok(plugin);
         }
         let plugin = Arc::new(self.runtime.load(name, binary)?);
-        lock(&self.compiled).insert(key, Arc::downgrade(&plugin));
+        let mut compiled = lock(&self.compiled);
+        compiled.retain(|_, plugin| plugin.strong_count() > 0);
+        compiled.insert(key, Arc::downgrade(&plugin));
         Ok(plugin)
     }
 
-    fn names(&self) -> BTreeSet<String> {
+    pub fn names(&self) -> BTreeSet<String> {
         let files = self.folder.read_dir().into_iter().flatten().flatten();
         let files = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".wasm")?.to_owned()));
         files.chain(weir_plugins::ALL.iter().map(|(name, _)| (*name).to_owned())).collect()

@@ -77,11 +77,12 @@ fn printable(text: &str) -> String {
 impl Instance {
     pub(crate) fn new(
         linked: &PluginPre<Guest>,
+        pipeline: &str,
         label: &str,
         limits: Limits,
         budget: &Arc<MemoryBudget>,
     ) -> Result<Self, PluginError> {
-        let memory = MemoryLimiter::new(limits.memory, budget.clone());
+        let memory = MemoryLimiter::new(limits.memory, pipeline, budget.clone());
         let guest = Guest { label: label.to_owned(), memory, last_error: None, logged: (Instant::now(), 0) };
         let mut store = Store::new(linked.engine(), guest);
         store.limiter(|guest| &mut guest.memory);

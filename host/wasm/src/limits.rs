@@ -1,8 +1,6 @@
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -19,14 +17,52 @@ const MAX_MEMORIES: usize = 4;
 const MAX_TABLES: usize = 16;
 
 /// The memory that all plugins together may use.
+///
+/// The last fifth of it is only for pipelines that have less than an equal share. So one that leaks fails while the
+/// others can still grow.
 pub struct MemoryBudget {
     limit: u64,
-    used: AtomicU64,
+    /// By pipeline, of those that use any.
+    used: Mutex<HashMap<Arc<str>, u64>>,
 }
 
 impl MemoryBudget {
     pub fn new(limit: u64) -> Self {
-        Self { limit, used: AtomicU64::new(0) }
+        Self { limit, used: Mutex::default() }
+    }
+
+    /// How much more a pipeline may use.
+    pub fn room(&self, pipeline: &str) -> u64 {
+        self.room_in(&self.used(), pipeline)
+    }
+
+    fn room_in(&self, used: &HashMap<Arc<str>, u64>, pipeline: &str) -> u64 {
+        let (all, own) = (used.values().sum::<u64>(), used.get(pipeline).copied());
+        let share = self.limit / (used.len() as u64 + u64::from(own.is_none()));
+        let within_share = share.saturating_sub(own.unwrap_or(0)).min(self.limit.saturating_sub(all));
+        within_share.max((self.limit / 5 * 4).saturating_sub(all))
+    }
+
+    fn take(&self, pipeline: &Arc<str>, bytes: u64) -> bool {
+        let mut used = self.used();
+        let fits = bytes <= self.room_in(&used, pipeline);
+        if fits && bytes > 0 {
+            *used.entry(pipeline.clone()).or_default() += bytes;
+        }
+        fits
+    }
+
+    fn give_back(&self, pipeline: &str, bytes: u64) {
+        let mut used = self.used();
+        let Some(own) = used.get_mut(pipeline) else { return };
+        *own -= bytes;
+        if *own == 0 {
+            used.remove(pipeline);
+        }
+    }
+
+    fn used(&self) -> MutexGuard<'_, HashMap<Arc<str>, u64>> {
+        self.used.lock().expect("no holder panics")
     }
 }
 
@@ -34,12 +70,13 @@ impl MemoryBudget {
 pub struct MemoryLimiter {
     limit: u64,
     used: u64,
+    pipeline: Arc<str>,
     budget: Arc<MemoryBudget>,
 }
 
 impl MemoryLimiter {
-    pub fn new(limit: u64, budget: Arc<MemoryBudget>) -> Self {
-        Self { limit, used: 0, budget }
+    pub fn new(limit: u64, pipeline: &str, budget: Arc<MemoryBudget>) -> Self {
+        Self { limit, used: 0, pipeline: pipeline.into(), budget }
     }
 
     pub fn used(&self) -> u64 {
@@ -53,13 +90,13 @@ impl ResourceLimiter for MemoryLimiter {
         if self.used.saturating_add(more) >= self.limit {
             bail!("it ran out of memory: a shard may use {} (the operator's `limits.memory`)", ByteSize(self.limit));
         }
-        self.used += more;
-        if self.budget.used.fetch_add(more, Relaxed) + more > self.budget.limit {
+        if !self.budget.take(&self.pipeline, more) {
             bail!(
                 "it ran out of memory: all plugins together may use {} (--plugin-memory)",
                 ByteSize(self.budget.limit)
             );
         }
+        self.used += more;
         Ok(true)
     }
 
@@ -86,6 +123,6 @@ impl ResourceLimiter for MemoryLimiter {
 
 impl Drop for MemoryLimiter {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.used, Relaxed);
+        self.budget.give_back(&self.pipeline, self.used);
     }
 }

@@ -54,6 +54,11 @@ impl Runtime {
         Ok(Self { engine, budget: Arc::new(MemoryBudget::new(memory)) })
     }
 
+    /// How much more memory a pipeline's plugins may use.
+    pub fn room(&self, pipeline: &str) -> u64 {
+        self.budget.room(pipeline)
+    }
+
     /// Compiles a component, or takes it from the cache, and asks it to describe itself.
     pub fn load(&self, name: &str, binary: Vec<u8>) -> Result<Plugin> {
         match binary.get(..8) {
@@ -77,7 +82,7 @@ impl Runtime {
         let linked =
             linked.with_context(|| format!("it is for weir:plugin@{version}, and this host has {CONTRACT}"))?;
 
-        let described = Instance::new(&linked, name, Limits::default(), &self.budget)?.describe()?;
+        let described = Instance::new(&linked, "", name, Limits::default(), &self.budget)?.describe()?;
         let (version, state_version) = (described.version, described.state_version);
         Ok(Plugin {
             pin: PluginPin { name: name.to_owned(), version, sha256: sha256(&binary), state_version },
@@ -91,9 +96,9 @@ impl Runtime {
 }
 
 impl Plugin {
-    /// A new instance, not yet open, whose log lines carry `label`.
-    pub fn instantiate(&self, label: &str, limits: Limits) -> Result<Instance, PluginError> {
-        Instance::new(&self.linked, label, limits, &self.budget)
+    /// A new instance, not yet open, whose memory is the pipeline's and whose log lines carry `label`.
+    pub fn instantiate(&self, pipeline: &str, label: &str, limits: Limits) -> Result<Instance, PluginError> {
+        Instance::new(&self.linked, pipeline, label, limits, &self.budget)
     }
 
     pub fn reads_state_version(&self, version: u32) -> bool {

@@ -67,22 +67,23 @@ impl FixedWindows {
         Self { calendar, panes: setup.keyed("panes", Ttl::Forever), timers: setup.timers() }
     }
 
-    /// Adds the record to its open windows. If any is closed, returns the end of the last such.
+    /// Adds the record to its open windows. If any is closed, returns the end of the last such, and whether any was
+    /// open.
     #[inline]
-    pub fn add(&mut self, aggregates: &Aggregates, cx: &Context) -> Option<Millis> {
+    pub fn add(&mut self, aggregates: &Aggregates, cx: &Context) -> Option<(Millis, bool)> {
         let (mut first, last) = self.calendar.windows_of(cx.time());
         let mut closed = None;
         while self.calendar.end(first) <= cx.watermark() {
             closed = Some(self.calendar.end(first));
             if first == last {
-                return closed;
+                return closed.map(|end| (end, false));
             }
             first = self.calendar.next(first);
         }
         if self.panes.get_or_default(cx).add((first, last), aggregates.record(), aggregates) {
             self.timers.set(cx, self.calendar.end(first));
         }
-        closed
+        closed.map(|end| (end, true))
     }
 
     /// Emits the key's window that ends at this time.

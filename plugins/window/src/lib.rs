@@ -74,14 +74,12 @@ impl Operator for Window {
         aggregates.read(cx)?;
         let closed = match &mut self.windows {
             Windows::Fixed(windows) => windows.add(aggregates, cx),
-            Windows::Sessions(sessions) => sessions.add(aggregates, cx),
+            Windows::Sessions(sessions) => sessions.add(aggregates, cx).map(|end| (end, false)),
         };
-        if let Some(end) = closed {
+        if let Some((end, has_counted)) = closed {
             let [time, end, watermark] = [cx.time(), end, cx.watermark()].map(report::rfc3339);
-            cx.reject(
-                "late",
-                format_args!("its time is {time}; its window ends at {end}; the watermark was {watermark}"),
-            );
+            let why = format_args!("its time is {time}; its window ends at {end}; the watermark was {watermark}");
+            if has_counted { cx.reject_in_part("late", why) } else { cx.reject("late", why) }
         }
         Ok(())
     }

@@ -66,7 +66,7 @@ impl Record {
 
 impl Kafka {
     pub fn start() -> Result<Self> {
-        let class_path = tools::jars("kafka", &root().join("tests/rig/broker/pom.xml"))?;
+        let class_path = class_path()?;
         let (listener, folder) = (TcpListener::bind("127.0.0.1:0")?, tempfile::tempdir()?.keep());
         let (port, behind, controller, proxied) =
             (free_port()?, free_port()?, free_port()?, listener.local_addr()?.port());
@@ -238,6 +238,11 @@ impl Kafka {
         records.sort_by_key(|record| record.partition);
         Ok(records)
     }
+}
+
+/// Of the broker, and of Connect.
+pub(crate) fn class_path() -> Result<String> {
+    tools::jars("kafka", &root().join("tests/rig/broker/pom.xml"))
 }
 
 fn config(address: &str, settings: &[(&str, &str)]) -> ClientConfig {

@@ -2,6 +2,8 @@
 //! It shares no code with the host.
 
 pub mod cases;
+pub mod connect;
+pub mod http;
 pub mod kafka;
 pub mod orders;
 pub mod proxy;

@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub const STANDARD: [&str; 4] = ["dedup", "filter", "lookup", "window"];
-const FOR_TESTS: [&str; 3] = ["misbehave", "running-total", "running-total-v2"];
+const FOR_TESTS: [&str; 4] = ["misbehave", "running-total", "running-total-two-way", "running-total-v2"];
 /// In `plugins/built`: the hash of the sources that the components there were built from.
 pub const HASH_FILE: &str = "sources.sha256";
 

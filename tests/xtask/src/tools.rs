@@ -96,15 +96,33 @@ pub fn jars(name: &str, pom: &Path) -> Result<String> {
     Ok(format!("{}/*", cached(&name, copy)?.display()))
 }
 
-/// Compiles the Java peers with every lint as an error, and gives their class path.
+/// Compiles a folder of Java files, with every lint as an error.
+pub fn javac(libraries: &str, folder: &Path, into: &Path) -> Result<()> {
+    let sources = folder.read_dir()?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
+    // `path` and `classfile` are about the libraries' jars. `serial` is for classes that get stored.
+    let lints = ["-Xlint:all,-path,-classfile,-serial", "-Werror", "-proc:none"];
+    run(jvm_tool("javac")?.args(lints).args(["-cp", libraries, "-d"]).arg(into).args(sources)).map(drop)
+}
+
+/// Compiles the Java peers, and gives their class path.
 pub fn jvm_peers() -> Result<String> {
     let (folder, classes) = (root().join("tests/bench/jvm"), root().join("target/peers"));
     let libraries = jars("peers", &folder.join("pom.xml"))?;
-    let sources = folder.join("peers").read_dir()?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
-    // `path` and `classfile` are about the libraries' jars. `serial` is for classes that get stored.
-    let lints = ["-Xlint:all,-path,-classfile,-serial", "-Werror", "-proc:none"];
-    run(jvm_tool("javac")?.args(lints).args(["-cp", &libraries, "-d"]).arg(&classes).args(sources))?;
+    javac(&libraries, &folder.join("peers"), &classes)?;
     Ok(format!("{}:{libraries}", classes.display()))
+}
+
+/// A `python` that has this package from PyPI.
+pub fn python_with(package: &str) -> Result<PathBuf> {
+    let install = |folder: &Path| {
+        let has_pip = |python: &PathBuf| run(Command::new(python).args(["-c", "import ensurepip"])).is_ok();
+        let python = on_path("python3")
+            .filter(has_pip)
+            .map_or_else(|| conda("python", &["python"]).map(|bin| bin.join("python")), Ok)?;
+        run(Command::new(python).args(["-m", "venv"]).arg(folder))?;
+        run(Command::new(folder.join("bin/pip")).args(["install", "-q", package])).map(drop)
+    };
+    Ok(cached(&package.replace("==", "-"), install)?.join("bin/python"))
 }
 
 /// A `cargo` that can build for Wasm: the usual one if it has the target or rustup can add it.

@@ -16,8 +16,7 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
     let Plan { pipeline, operators, .. } = file.plan(&settings.library()?)?;
     let mut out = std::io::stdout().lock();
     writeln!(out, "{} is valid", args.pipeline.display())?;
-    let topics: Vec<_> = pipeline.source.topics.iter().map(|topic| &*topic.name).collect();
-    writeln!(out, "  from {}", topics.join(", "))?;
+    writeln!(out, "  from {}", pipeline.source)?;
     for operator in operators {
         let plugin = &operator.plugin.pin;
         let key: Vec<_> = operator.spec.key.first().into_iter().flatten().map(ToString::to_string).collect();

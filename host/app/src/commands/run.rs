@@ -4,14 +4,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
-use weir_engine::run::{Ending, Handle, Options, Until, Upgraded};
+use weir_engine::run::{Ending, Handle, Options, Until, Upgrade, Upgraded};
 
-use crate::{files::PipelineFile, settings::Settings, summary};
+use crate::{files::PipelineFile, serve::WaysPast, settings::Settings, signals::stop_on_signal, summary};
 
-/// How long a last checkpoint may take. Kubernetes kills after 30 s.
-const STOP_DEADLINE: Duration = Duration::from_secs(20);
+pub const COLD_SWAP: &str =
+    "--plugin-memory had no room for two copies of the state, so it was restored shard by shard in the pause";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,27 +26,17 @@ pub struct Args {
     /// Take the plugins now in the folder or built in, not those that wrote the last checkpoint
     #[arg(long)]
     upgrade: bool,
-    /// Go on although Kafka has lost unread records. The error that reports the loss gives the token
-    #[arg(long, value_name = "TOKEN")]
-    accept_loss: Vec<String>,
     /// Go on from a savepoint's folder or a restore point's id, which repeats the output since. It is applied once
     #[arg(long, value_name = "PATH")]
     from_savepoint: Option<String>,
     /// Let a clone, from another pipeline's savepoint, write to that pipeline's topics
     #[arg(long, requires = "from_savepoint")]
     share_sinks: bool,
-    /// Make this record a dead letter, unprocessed, to get past one that a plugin fails on; repeatable
-    #[arg(long, value_name = "TOPIC:PARTITION@OFFSET", value_parser = address)]
-    dead_letter: Vec<String>,
+    #[command(flatten)]
+    ways_past: WaysPast,
     /// Go on without this operator's state if it was removed, or changed so that it cannot keep it; repeatable
     #[arg(long, value_name = "ID")]
     drop_state: Vec<String>,
-}
-
-fn address(text: &str) -> Result<String> {
-    let (topic, place) = text.split_once(':').context("expected TOPIC:PARTITION@OFFSET")?;
-    let (partition, offset) = place.split_once('@').context("expected TOPIC:PARTITION@OFFSET")?;
-    Ok(format!("{topic}:{}@{}", partition.parse::<u32>()?, offset.parse::<u64>()?))
 }
 
 pub fn run(settings: &Settings, args: Args) -> Result<()> {
@@ -57,11 +47,13 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
         (true, _) => Until::End,
         _ => Until::Stopped,
     };
-    let Args { upgrade, accept_loss, from_savepoint, share_sinks, dead_letter, drop_state, .. } = args;
+    let Args { from_savepoint, share_sinks, drop_state, ways_past: WaysPast { dead_letter, accept_loss }, .. } = args;
+    let upgrade = args.upgrade.then(Default::default);
     let options = Options { until, upgrade, accept_loss, from_savepoint, share_sinks, dead_letter, drop_state };
 
     let io = host.workers.io();
-    io.spawn(io.block_on(async { stop_on_signal(handle.clone()) })?);
+    let stop = handle.stop.clone();
+    stop_on_signal(io, move || stop.cancel())?;
     io.spawn(io.block_on(async { upgrade_on_signal(handle.clone(), args.pipeline) })?);
     let progress = (until != Until::Stopped).then(|| io.spawn(show_progress(handle.clone())));
     let ending = weir_engine::run::run(&host, &file.pipeline, &options, &handle);
@@ -80,22 +72,6 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
     ending.map(drop).map_err(|error| file.explain(error))
 }
 
-/// Listens from now on. The first signal asks for a last checkpoint; the second, or the deadline, ends the process.
-fn stop_on_signal(handle: Arc<Handle>) -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        let mut either = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        either().await;
-        tracing::info!("stopping after a last checkpoint");
-        handle.stop.cancel();
-        _ = tokio::time::timeout(STOP_DEADLINE, either()).await;
-        tracing::error!(
-            "stopping without waiting for the last checkpoint; the next start goes on from the last commit"
-        );
-        std::process::exit(1)
-    })
-}
-
 /// Listens from now on. Each SIGHUP swaps to the file and the plugins as they are then.
 fn upgrade_on_signal(handle: Arc<Handle>, path: PathBuf) -> Result<impl Future<Output = ()>> {
     let mut hang_up = signal(SignalKind::hangup())?;
@@ -103,15 +79,20 @@ fn upgrade_on_signal(handle: Arc<Handle>, path: PathBuf) -> Result<impl Future<O
         while hang_up.recv().await.is_some() {
             let upgrade = async {
                 let file = PipelineFile::read(&path)?;
-                handle.upgrade(file.pipeline.clone()).await.map_err(|error| file.explain(error))
+                let upgrade =
+                    Upgrade { pipeline: file.pipeline.clone(), pins: Default::default(), drop_state: Vec::new() };
+                handle.upgrade(upgrade).await.map_err(|error| file.explain(error))
             };
             match upgrade.await {
                 Ok(Upgraded::Unchanged) => tracing::info!("nothing to upgrade: the file and its plugins are unchanged"),
-                Ok(Upgraded::Swapped { operators, pause }) => {
+                Ok(Upgraded::Swapped { operators, pause, is_cold }) => {
+                    if is_cold {
+                        tracing::warn!("{COLD_SWAP}");
+                    }
                     tracing::info!("swapped [{}], pause_ms {:.1}", operators.join(", "), pause.as_secs_f64() * 1000.0);
                 }
                 Ok(Upgraded::Restarting) => {
-                    tracing::info!("more than the operators changed, so this upgrade is a restart")
+                    tracing::info!("it takes more than a swap, so this upgrade is a restart")
                 }
                 Err(error) => tracing::error!("the upgrade is refused, and the running version goes on: {error:#}"),
             }

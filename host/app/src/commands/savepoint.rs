@@ -5,13 +5,16 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytesize::ByteSize;
-use serde_json::{Value, json};
-use weir_core::{chain::Link, checkpoint::OperatorState, pipeline, time};
-use weir_engine::savepoints::{Found, Savepoints};
+use weir_core::checkpoint::CheckpointId;
+use weir_engine::{Host, savepoints::Found};
 
-use crate::settings::Settings;
+use crate::{
+    admin::savepoints::{self, Savepoint, TakeSavepoint},
+    client::{ClientFlags, name},
+    settings::Settings,
+};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -24,9 +27,8 @@ pub struct Args {
     /// A new or empty folder [default: one in the state store]
     #[arg(long, value_name = "PATH")]
     to: Option<PathBuf>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
+    #[command(flatten)]
+    client: ClientFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -51,80 +53,52 @@ struct Which {
     id: Option<String>,
 }
 
-fn name(text: &str) -> Result<String> {
-    pipeline::is_plain_name(text)
-        .then(|| text.to_owned())
-        .context("a pipeline's name has only letters, digits, `.`, `_` and `-`")
-}
-
-pub fn run(settings: &Settings, args: Args) -> Result<()> {
-    let (host, mut out) = (settings.host()?, io::stdout().lock());
-    let find = |Which { first, id }: &Which| match id {
-        Some(id) => anyhow::Ok(Savepoints::of(&host, &name(first)?)?.find(id)?),
-        None => Ok(weir_engine::savepoints::open(&host, first.as_ref())?),
+pub fn run(settings: &Settings, Args { action, name: pipeline, to, client: flags }: Args) -> Result<()> {
+    let act_on = |Which { first, id }, method, act: fn(&Found, &Host) -> weir_io::Result<()>| -> Result<Savepoint> {
+        let finish = |found: Found, host: &Host| Ok(act(&found, host).map(|()| found.into())?);
+        let Some(id) = id else {
+            let host = settings.host()?;
+            return finish(weir_engine::savepoints::open(&host, first.as_ref())?, &host);
+        };
+        let path = format!("savepoints/{}", id.parse::<CheckpointId>().map_err(anyhow::Error::msg)?);
+        flags
+            .reach(settings, &name(&first)?)?
+            .call(method, &path, &(), |stored| finish(savepoints::find(stored, &id)?, stored.host))
     };
-    let found = match &args.action {
-        None => Savepoints::of(&host, args.name.as_deref().expect("required"))?.take(args.to.as_deref())?,
+    match action {
+        None => {
+            let reach = flags.reach(settings, &pipeline.expect("required"))?;
+            // A host has its own working folder.
+            let request = TakeSavepoint {
+                to: to.map(|to| if reach.is_served() { std::path::absolute(to) } else { Ok(to) }).transpose()?,
+            };
+            let taken = reach.call("POST", "savepoints", &request, |stored| savepoints::take(stored, &request))?;
+            flags.print(&taken, |taken, out| writeln!(out, "{}", taken.path.clone().unwrap_or_default().display()))
+        }
         Some(Action::List { name }) => {
-            let all = Savepoints::of(&host, name)?.list()?;
-            if args.json {
-                return Ok(writeln!(out, "{:#}", all.iter().map(to_json).collect::<Value>())?);
-            }
-            return all.iter().try_for_each(|found| Ok(writeln!(out, "{}", headline(found))?));
+            let all = flags.reach(settings, &name)?.call("GET", "savepoints", &(), savepoints::list)?;
+            flags.print(&all, |all, out| all.iter().try_for_each(|savepoint| writeln!(out, "{}", headline(savepoint))))
         }
-        Some(Action::Inspect(which)) => {
-            let found = find(which)?;
-            host.workers.io().block_on(found.store.verify(&found.savepoint.manifest))?;
-            found
-        }
-        Some(Action::Delete(which)) => {
-            let found = find(which)?;
-            found.delete(&host)?;
-            found
-        }
-    };
-    match args.action {
-        _ if args.json => writeln!(out, "{:#}", to_json(&found))?,
-        Some(Action::Inspect(_)) => describe(&found, &mut out)?,
-        Some(_) => writeln!(out, "deleted {}", headline(&found))?,
-        None => writeln!(out, "{}", found.folder.unwrap_or_default().display())?,
+        Some(Action::Inspect(which)) => flags.print(&act_on(which, "GET", Found::verify)?, describe),
+        Some(Action::Delete(which)) => flags.print(&act_on(which, "DELETE", Found::delete)?, |deleted, out| {
+            writeln!(out, "deleted {}", headline(deleted))
+        }),
     }
-    Ok(())
 }
 
-fn bytes(operator: &OperatorState) -> u64 {
-    operator.shards.values().flat_map(|chain| &chain.links).map(Link::bytes).sum()
+fn headline(Savepoint { id, path, reason, created, operators, .. }: &Savepoint) -> String {
+    let what = path.as_ref().map_or_else(|| format!("restore point ({reason})"), |folder| folder.display().to_string());
+    let size = ByteSize(operators.iter().map(|operator| operator.state_bytes).sum());
+    format!("{id}  {created:.19}Z  {size:>10}  {what}")
 }
 
-fn headline(Found { savepoint, folder, .. }: &Found) -> String {
-    let what = folder
-        .as_ref()
-        .map_or_else(|| format!("restore point ({})", savepoint.reason), |folder| folder.display().to_string());
-    let size = ByteSize(savepoint.manifest.operators.iter().map(bytes).sum());
-    format!("{}  {}  {size:>10}  {what}", savepoint.manifest.id, time::display(savepoint.created / 1000 * 1000))
-}
-
-fn describe(found: &Found, out: &mut impl Write) -> io::Result<()> {
-    let manifest = &found.savepoint.manifest;
-    writeln!(out, "{}\npipeline {}\noperators", headline(found), found.savepoint.name)?;
-    for operator @ OperatorState { id, plugin, .. } in &manifest.operators {
-        let (version, size) = (plugin.version.escape_debug(), ByteSize(bytes(operator)));
-        writeln!(out, "  {id}: {} {version}, state version {}, {size}", plugin.name, plugin.state_version)?;
+fn describe(savepoint: &Savepoint, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}\npipeline {}\noperators", headline(savepoint), savepoint.pipeline)?;
+    for operator in &savepoint.operators {
+        let (plugin, size) = (&operator.plugin, ByteSize(operator.state_bytes));
+        let (version, state_version) = (plugin.version.escape_debug(), plugin.state_version);
+        writeln!(out, "  {}: {} {version}, state version {state_version}, {size}", operator.id, plugin.name)?;
     }
     writeln!(out, "next offsets")?;
-    manifest.partitions.iter().try_for_each(|state| writeln!(out, "  {} {}", state.name(), state.offset))
-}
-
-fn to_json(Found { savepoint, folder, .. }: &Found) -> Value {
-    let manifest = &savepoint.manifest;
-    let operator = |operator: &OperatorState| json!({"id": operator.id, "plugin": operator.plugin, "state_bytes": bytes(operator)});
-    json!({
-        "id": manifest.id,
-        "pipeline": savepoint.name,
-        "path": folder,
-        "reason": savepoint.reason,
-        "created": time::display(savepoint.created),
-        "operators": manifest.operators.iter().map(operator).collect::<Value>(),
-        "offsets": manifest.partitions.iter().map(|state| (state.name(), state.offset.0)).collect::<Value>(),
-    })
+    savepoint.offsets.iter().try_for_each(|(partition, offset)| writeln!(out, "  {partition} {offset}"))
 }

@@ -48,9 +48,8 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
     let (started, file) = (Instant::now(), PipelineFile::read(&args.pipeline)?);
     let (pipeline, plan) = (&file.pipeline, file.plan(&settings.library()?)?);
     let topics = || pipeline.source.topics.iter().map(|topic| &*topic.name);
-    let find_topic = |name: &str| {
-        topics().position(|topic| topic == name).with_context(|| spelling::unknown("topic", name, topics()))
-    };
+    let find_topic =
+        |name: &str| pipeline.source_index(name).with_context(|| spelling::unknown("topic", name, topics()));
     let offline = Offline {
         topic: args.topic.as_deref().map_or(Ok(0), find_topic)?,
         tables: read_tables(&plan, &args.table)?,

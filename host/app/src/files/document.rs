@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fmt, fs::File, io::Read, path::Path};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use serde::{
     Deserialize, Deserializer,
     de::{self, MapAccess, SeqAccess, Visitor},
@@ -11,7 +11,10 @@ use serde_json::Value;
 use serde_saphyr::{Location, Spanned, UserMessageFormatter};
 use weir_core::pipeline::Mistake;
 
-use super::{Result, Setting, secrets::Secrets};
+use super::{
+    Result, Setting,
+    secrets::{Access, Secrets},
+};
 
 const MAX_BYTES: usize = 1 << 20;
 
@@ -20,24 +23,39 @@ pub struct Document {
     /// As written, but with any password in a URL masked.
     pub text: String,
     /// With references to secrets resolved.
-    root: Value,
+    pub root: Value,
     /// By path. A member's place is its key's.
     places: HashMap<Vec<String>, Location>,
     pub secrets: Secrets,
 }
 
+/// A mistake, and the words that show it at its line.
+#[derive(Debug, thiserror::Error)]
+#[error("{words}")]
+pub struct Explained {
+    pub mistake: Mistake,
+    words: String,
+}
+
 impl Document {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let name = path.display().to_string();
-        let text = &read_text(path).context(name.clone())?;
-        let (secrets, masked) = Secrets::new(path.parent().unwrap_or(Path::new("")), text);
+        let text = read_text(path).context(name.clone())?;
+        Self::new(name, &text, Access::Any(path.parent().unwrap_or(Path::new("")).to_owned()))
+    }
+
+    /// `name` is for messages.
+    pub fn new(name: String, text: &str, access: Access) -> anyhow::Result<Self> {
+        ensure!(text.len() <= MAX_BYTES, "{name} is larger than the limit of 1 MiB");
+        let text = text.trim_start_matches('\u{feff}');
+        let (secrets, masked) = Secrets::new(access, text);
         let mut document = Self { name, text: masked, root: Value::Null, places: HashMap::new(), secrets };
 
         let mut options = serde_saphyr::Options::default();
         (options.strict_booleans, options.leading_zero_numbers_as_strings, options.with_snippet) = (true, true, false);
         let tree: Spanned<Node> = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
             let message = error.render_with_formatter(&UserMessageFormatter);
-            document.report(error.location(), &format!("not valid YAML: {message}"))
+            anyhow::Error::msg(document.report(error.location(), &format!("not valid YAML: {message}")))
         })?;
         document.root =
             document.take_in(tree.value, tree.referenced, Vec::new()).map_err(|mistake| document.explain(&mistake))?;
@@ -54,26 +72,27 @@ impl Document {
         let step = |key: &String| {
             if key.bytes().all(|byte| byte.is_ascii_digit()) { format!("[{key}]") } else { format!(".{key}") }
         };
-        match path.iter().map(step).collect::<String>().trim_start_matches('.') {
+        let words = match path.iter().map(step).collect::<String>().trim_start_matches('.') {
             "" => self.report(place.copied(), message),
             path => self.report(place.copied(), &format!("{path}: {message}")),
-        }
+        };
+        Explained { mistake: Mistake::new(path, self.secrets.hide(message)), words }.into()
     }
 
-    fn report(&self, place: Option<Location>, message: &str) -> anyhow::Error {
+    fn report(&self, place: Option<Location>, message: &str) -> String {
         const SHOWN: usize = 200;
         let (name, message) = (&self.name, self.secrets.hide(message));
         let Some((line, column)) =
             place.map(|place| (place.line() as usize, place.column() as usize)).filter(|place| place.0 > 0)
         else {
-            return anyhow!("{name}: {message}");
+            return format!("{name}: {message}");
         };
         match self.text.lines().nth(line - 1).filter(|text| text.len() <= SHOWN && !text.trim().is_empty()) {
             Some(text) => {
                 let (text, margin) = (text.replace(char::is_control, " "), " ".repeat(line.to_string().len()));
-                anyhow!("{name}:{line}:{column}: {message}\n {line} | {text}\n {margin} | {:>column$}", "^")
+                format!("{name}:{line}:{column}: {message}\n {line} | {text}\n {margin} | {:>column$}", "^")
             }
-            None => anyhow!("{name}:{line}:{column}: {message}"),
+            None => format!("{name}:{line}:{column}: {message}"),
         }
     }
 

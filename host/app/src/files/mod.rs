@@ -1,40 +1,112 @@
-//! Reads the YAML files that users write, and reports a mistake at its line.
+//! Reads the pipelines and settings that users write, and reports a mistake at its line or key.
 
 mod document;
+pub mod flat;
 mod pipeline;
 mod secrets;
 mod setting;
 
 use std::path::Path;
 
-pub use document::Document;
+pub use document::{Document, read_text};
+use flat::Flat;
+pub use pipeline::start;
+pub use secrets::{Access, mask};
+use serde::{Deserialize, Serialize};
 pub use setting::Setting;
 use weir_core::pipeline::{Mistake, Pipeline};
 use weir_engine::{Error, Library, Plan};
+use weir_io::Fault;
 
 pub type Result<T> = std::result::Result<T, Mistake>;
+
+/// A pipeline as it was sent to a host.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    File {
+        name: String,
+        text: String,
+    },
+    /// Of a connector.
+    Config(Flat),
+}
+
+impl Definition {
+    fn document(&self, access: Access) -> anyhow::Result<Document> {
+        match self {
+            Self::File { name, text } => Document::new(name.clone(), text, access),
+            Self::Config(config) => {
+                Document::new("the config".into(), &format!("{:#}\n", flat::to_tree(config)?), access)
+                    .map_err(|error| flat::explain(config, error))
+            }
+        }
+    }
+
+    /// As checkpoints have it.
+    pub fn text(&self) -> Option<String> {
+        self.document(Access::Unresolved).ok().map(|document| document.text)
+    }
+
+    /// With any passwords that are written out in it.
+    pub fn to_config(&self) -> anyhow::Result<Flat> {
+        match self {
+            Self::File { .. } => Ok(flat::from_tree(&self.document(Access::Unresolved)?.root)),
+            Self::Config(config) => Ok(config.clone()),
+        }
+    }
+}
 
 pub struct PipelineFile {
     pub pipeline: Pipeline,
     document: Document,
+    /// What the document was made from, if it was no file.
+    config: Option<Flat>,
 }
 
 impl PipelineFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let document = Document::read(path)?;
-        Ok(Self { pipeline: document.parse(|root| pipeline::read(root, &document))?, document })
+        Self::new(Document::read(path)?, None)
+    }
+
+    pub fn from_definition(definition: &Definition, access: Access) -> anyhow::Result<Self> {
+        let config = if let Definition::Config(config) = definition { Some(config) } else { None };
+        Self::new(definition.document(access)?, config)
+    }
+
+    fn new(document: Document, config: Option<&Flat>) -> anyhow::Result<Self> {
+        let pipeline = document.parse(|root| pipeline::read(root, &document)).map_err(|error| at_key(config, error))?;
+        Ok(Self { pipeline, document, config: config.cloned() })
     }
 
     /// With the plugins that are in the library now.
     pub fn plan(&self, library: &Library) -> anyhow::Result<Plan> {
         Plan::new(&self.pipeline, |operator| library.find(&operator.plugin))
-            .map_err(|mistake| self.document.explain(&mistake))
+            .map_err(|mistake| self.explain(mistake.into()))
     }
 
     pub fn explain(&self, error: Error) -> anyhow::Error {
         match error {
-            Error::Mistake(mistake) => self.document.explain(&mistake),
-            Error::Fault(fault) => anyhow::Error::msg(self.document.secrets.hide(&fault.to_string())),
+            Error::Mistake(mistake) => at_key(self.config.as_ref(), self.document.explain(&mistake)),
+            Error::Fault(Fault::Passing(why)) => Fault::Passing(self.hide(&why)).into(),
+            Error::Fault(Fault::Fatal(why)) => Fault::Fatal(self.hide(&why)).into(),
         }
+    }
+
+    /// The message without the pipeline's secrets.
+    pub fn hide(&self, message: &str) -> String {
+        self.document.secrets.hide(message)
+    }
+}
+
+/// The name of the pipeline in a file, whose secrets may be another process's to read.
+pub fn name_in(file_name: &str, text: &str) -> anyhow::Result<String> {
+    Document::new(file_name.to_owned(), text, Access::Unresolved)?.parse(pipeline::name)
+}
+
+fn at_key(config: Option<&Flat>, error: anyhow::Error) -> anyhow::Error {
+    match config {
+        Some(config) => flat::explain(config, error),
+        None => error,
     }
 }

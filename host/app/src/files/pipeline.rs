@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use weir_core::{
+    Millis,
     field::Field,
     pipeline::{
-        Cache, DeadLetters, Format, Limits, Mistake, Operator, Pipeline, Source, Start, Table, TimeRules, TimeUnit,
-        Tolerance, Topic,
+        self, ANY_TOPIC, Cache, DeadLetters, ForeignOffsets, Format, Limits, Logged, Mistake, Operator, Pipeline,
+        Source, Start, Table, TimeRules, TimeUnit, Tolerance, Topic,
     },
     spelling,
 };
@@ -21,21 +22,32 @@ const MAX_SHARDS: u32 = 1024;
 const LONGEST_TOPIC: usize = 249;
 const LONGEST_NAME: usize = 200;
 
+const KEYS: [&str; 9] =
+    ["name", "source", "tables", "operators", "sinks", "emit_from", "dead_letters", "checkpoint", "shards"];
+
+pub fn name(root: Setting) -> Result<String> {
+    root.keys(&KEYS)?.required("name", |name| identifier(&name, LONGEST_NAME))
+}
+
 pub fn read(root: Setting, document: &Document) -> Result<Pipeline> {
-    let file =
-        root.keys(&["name", "source", "tables", "operators", "sinks", "dead_letters", "checkpoint", "shards"])?;
-    let name = file.required("name", |name| identifier(&name, LONGEST_NAME))?;
+    let (name, file) = (name(root.clone())?, root.keys(&KEYS)?);
     let source = file.required("source", |setting| source(setting, &name))?;
     let topics: Vec<&str> = source.topics.iter().map(|topic| &*topic.name).collect();
     let operators =
         file.or("operators", Vec::new(), |list| list.list(|setting| operator(setting, &topics, document)))?;
-    let default_dead_letters = DeadLetters { topic: format!("{name}.dlq"), tolerate: Tolerance::Share(0.5) };
+    let default_dead_letters = DeadLetters {
+        topic: format!("{name}.dlq"),
+        tolerate: Tolerance::Share(0.5),
+        replication_factor: None,
+        log: Logged::Nothing,
+    };
     let pipeline = Pipeline {
         text: document.text.clone(),
         tables: file.or("tables", Vec::new(), |tables| {
             tables.entries()?.map(|(name, setting)| table(name, setting)).collect()
         })?,
         sinks: file.required("sinks", |sinks| sinks.one_or_more(sink))?,
+        emit_from: file.optional("emit_from", |setting| moment(&setting, &source.topics[0].time))?,
         dead_letters: file
             .or("dead_letters", default_dead_letters.clone(), |setting| dead_letters(setting, default_dead_letters))?,
         checkpoint_interval: file
@@ -99,7 +111,7 @@ fn first_repeat<T: Eq + std::hash::Hash>(mut items: impl Iterator<Item = T>) -> 
 
 fn identifier(setting: &Setting, longest: usize) -> Result<String> {
     let name = setting.text()?;
-    if weir_core::pipeline::is_plain_name(&name) && name.len() <= longest {
+    if pipeline::is_plain_name(&name) && name.len() <= longest {
         return Ok(name);
     }
     Err(setting.expected(&format!("a name of up to {longest} letters, digits, `.`, `_` and `-`")))
@@ -128,9 +140,17 @@ fn per_topic<T: Clone>(
     Ok(values)
 }
 
-fn source(setting: Setting, pipeline: &str) -> Result<Source> {
-    let keys = setting.keys(&["topics", "format", "start", "time", "mirror_group"])?;
-    let names = keys.required("topics", |topics| topics.one_or_more(|topic| identifier(&topic, LONGEST_TOPIC)))?;
+fn source(setting: Setting, name: &str) -> Result<Source> {
+    let keys = setting.keys(&["topics", "topics_regex", "format", "start", "time", "mirror_group"])?;
+    let pattern = keys.optional("topics_regex", |pattern| {
+        pattern.text()?.trim().parse().map_err(|why| pattern.mistake(format!("it is no regular expression: {why}")))
+    })?;
+    let names = match &pattern {
+        None => keys.required("topics", |topics| topics.one_or_more(|topic| identifier(&topic, LONGEST_TOPIC)))?,
+        Some(_) => keys.or("topics", vec![ANY_TOPIC.to_owned()], |topics| {
+            Err(topics.mistake("topics are given by name or by a pattern, not both"))
+        })?,
+    };
     let names: Vec<&str> = names.iter().map(|name| &**name).collect();
     let formats = keys.optional("format", |setting| {
         let is_map = setting.value.is_object();
@@ -157,9 +177,10 @@ fn source(setting: Setting, pipeline: &str) -> Result<Source> {
     Ok(Source {
         start: keys.or("start", Start::Earliest, |setting| start(&setting, &topics[0].time))?,
         mirror_group: keys
-            .or("mirror_group", format!("connect-{pipeline}"), |group| group_name(&group, &group.text()?))?,
+            .or("mirror_group", pipeline::default_mirror_group(name), |group| group_name(&group, &group.text()?))?,
         names_time: times.is_some(),
         topics,
+        pattern,
     })
 }
 
@@ -172,26 +193,48 @@ fn group_name(setting: &Setting, name: &str) -> Result<String> {
     }
 }
 
-fn start(setting: &Setting, time: &TimeRules) -> Result<Start> {
-    const EXPECTED: &str = "earliest, latest, group:NAME, or a time such as 2027-01-02T10:00:00Z";
+pub fn start(setting: &Setting, time: &TimeRules) -> Result<Start> {
+    const EXPECTED: &str = "earliest, latest, group:NAME, a time such as 2027-01-02T10:00:00Z, or `redis`";
+    if setting.value.is_object() {
+        return setting.clone().keys(&["redis"])?.required("redis", foreign_offsets).map(Start::Redis);
+    }
     let text = setting.text().map_err(|_| setting.expected(EXPECTED))?;
     match text.split_once(':') {
         _ if spelling::same_word(&text, "earliest") => Ok(Start::Earliest),
         _ if spelling::same_word(&text, "latest") => Ok(Start::Latest),
         Some((prefix, group)) if spelling::same_word(prefix, "group") => group_name(setting, group).map(Start::Group),
-        _ if text.starts_with(|first: char| first.is_ascii_digit()) => {
-            let rules = TimeRules { timezone: time.timezone.clone(), ..TimeRules::default() };
-            weir_formats::time::parse(Cell::text(&text), &rules).map(Start::Time).map_err(|why| {
-                setting.mistake(format!(
-                    "the time {why}. Here it is simplest to write it in full, as in 2027-01-02T10:00:00Z"
-                ))
-            })
-        }
+        _ if text.trim().starts_with(|first: char| first.is_ascii_digit()) => moment(setting, time).map(Start::Time),
         _ => Err(setting.mistake(format!(
             "{}, or a time",
             spelling::unknown("start", &text, ["earliest", "latest", "group:NAME"])
         ))),
     }
+}
+
+fn moment(setting: &Setting, time: &TimeRules) -> Result<Millis> {
+    let rules = TimeRules { timezone: time.timezone.clone(), ..TimeRules::default() };
+    weir_formats::time::parse(Cell::text(setting.text()?.trim()), &rules).map_err(|why| {
+        setting.mistake(format!("the time {why}. Here it is simplest to write it in full, as in 2027-01-02T10:00:00Z"))
+    })
+}
+
+fn foreign_offsets(setting: Setting) -> Result<ForeignOffsets> {
+    let keys = setting.clone().keys(&["key", "field", "holds", "url"])?;
+    let holds = keys.optional("holds", |holds| holds.choice("value", &[("last", true), ("next", false)]))?;
+    let pattern =
+        |pattern: Setting| pattern.text().map_err(|_| pattern.expected("a pattern in quotes, such as \"{partition}\""));
+    Ok(ForeignOffsets {
+        key: keys.required("key", pattern)?,
+        field: keys.optional("field", pattern)?,
+        url: keys.optional("url", redis_url)?,
+        are_last_read: holds.ok_or_else(|| {
+            setting.mistake("the key `holds` is missing: say `last` if each is the last offset read, or `next` if it is the next to read")
+        })?,
+    })
+}
+
+fn redis_url(url: Setting) -> Result<String> {
+    weir_io::redis::Redis::new(&url.text()?).map_err(|why| url.mistake(why)).and(url.text())
 }
 
 fn time(setting: Setting) -> Result<TimeRules> {
@@ -229,9 +272,7 @@ fn table(name: &str, setting: Setting) -> Result<Table> {
                 .ok_or_else(|| key.expected("a pattern in quotes, with {} for the value, such as \"product:{}\""))?;
             Ok(pattern.split("{}").map(str::to_owned).collect())
         })?,
-        redis: keys.optional("redis", |url| {
-            weir_io::redis::Redis::new(&url.text()?).map_err(|why| url.mistake(why)).and(url.text())
-        })?,
+        redis: keys.optional("redis", redis_url)?,
         allow_empty: keys.or("allow_empty", false, |flag| flag.flag())?,
         cache: keys.or("cache", Cache::default(), cache)?,
     })
@@ -280,7 +321,7 @@ fn sink(setting: Setting) -> Result<String> {
 }
 
 fn dead_letters(setting: Setting, default: DeadLetters) -> Result<DeadLetters> {
-    let keys = setting.keys(&["topic", "tolerate"])?;
+    let keys = setting.keys(&["topic", "tolerate", "replication_factor", "log"])?;
     let tolerance = |setting: Setting| {
         let text = setting.text().unwrap_or_default();
         match text.strip_suffix('%').and_then(|percent| percent.trim().parse::<f64>().ok()) {
@@ -295,5 +336,16 @@ fn dead_letters(setting: Setting, default: DeadLetters) -> Result<DeadLetters> {
     Ok(DeadLetters {
         topic: keys.or("topic", default.topic, |topic| identifier(&topic, LONGEST_TOPIC))?,
         tolerate: keys.or("tolerate", default.tolerate, tolerance)?,
+        replication_factor: keys.optional("replication_factor", |count| {
+            Some(count.parse("a number of replicas")?)
+                .filter(|&count| count > 0)
+                .ok_or_else(|| count.expected("a number above zero"))
+        })?,
+        log: keys.or("log", default.log, |log| {
+            log.choice(
+                "value",
+                &[("nothing", Logged::Nothing), ("reasons", Logged::Reason), ("records", Logged::Record)],
+            )
+        })?,
     })
 }

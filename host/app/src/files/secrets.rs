@@ -1,6 +1,6 @@
 //! Resolves `${env:NAME}` and `${file:PATH}`, and keeps what they give out of messages.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use weir_core::pipeline::Mistake;
 
@@ -10,9 +10,19 @@ const MASK: &str = "***";
 /// Hiding a shorter value would garble a message, and show the value by where it did.
 const SHORTEST_HIDDEN: usize = 4;
 
+/// Which secrets a file may refer to.
+#[derive(Clone)]
+pub enum Access {
+    /// Any, for the user's own file. A relative path starts at this folder.
+    Any(PathBuf),
+    /// Only these variables, for a pipeline that came through the API.
+    Variables(Vec<String>),
+    /// References stay as they are.
+    Unresolved,
+}
+
 pub struct Secrets {
-    /// What a relative file is relative to.
-    folder: PathBuf,
+    access: Access,
     /// Each value, and what to show in its place.
     values: Vec<(String, String)>,
     /// The paths of the settings that hold one.
@@ -21,7 +31,7 @@ pub struct Secrets {
 
 impl Secrets {
     /// Also gives the file's text with the passwords that are written out in URLs masked.
-    pub fn new(folder: &Path, text: &str) -> (Self, String) {
+    pub fn new(access: Access, text: &str) -> (Self, String) {
         let (mut values, mut parts) = (Vec::new(), Vec::new());
         for (index, part) in text.split("://").enumerate() {
             let url = part
@@ -41,11 +51,14 @@ impl Secrets {
                 },
             );
         }
-        (Self { folder: folder.to_owned(), values, holders: Vec::new() }, parts.join("://"))
+        (Self { access, values, holders: Vec::new() }, parts.join("://"))
     }
 
     /// The text with each reference replaced. `$${` stands for `${`.
     pub fn resolve(&mut self, mut text: &str, path: &[String]) -> Result<String> {
+        if matches!(self.access, Access::Unresolved) {
+            return Ok(text.to_owned());
+        }
         let mut resolved = String::new();
         self.holders.extend(text.contains("://").then(|| path.to_vec()));
         while let Some((before, after)) = text.split_once("${") {
@@ -57,9 +70,15 @@ impl Secrets {
             let bad =
                 || Mistake::new(path, "expected ${env:NAME} or ${file:PATH}; for the characters themselves, write $${");
             let (reference, rest) = after.split_once('}').ok_or_else(bad)?;
-            let value = match reference.split_once(':').ok_or_else(bad)? {
-                ("env", name) => std::env::var(name).map_err(|_| format!("the variable {name} is not set")),
-                ("file", file) => read_text(&self.folder.join(file))
+            let value = match (reference.split_once(':').ok_or_else(bad)?, &self.access) {
+                (("env", name), Access::Variables(allowed)) if !allowed.iter().any(|allowed| allowed == name) => {
+                    Err(format!("the host does not offer the variable {name}: start it with --allow-env {name}"))
+                }
+                (("env", name), _) => std::env::var(name).map_err(|_| format!("the variable {name} is not set")),
+                (("file", _), Access::Variables(_)) => {
+                    Err("a pipeline sent to a host cannot read its files: use ${env:NAME}, and --allow-env".into())
+                }
+                (("file", file), Access::Any(folder)) => read_text(&folder.join(file))
                     .map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
                     .map_err(|error| format!("the file {file} cannot be read: {error}")),
                 _ => return Err(bad()),
@@ -82,4 +101,9 @@ impl Secrets {
         let hidden = self.values.iter().filter(|(value, _)| value.len() >= SHORTEST_HIDDEN);
         hidden.fold(message.to_owned(), |message, (value, shown)| message.replace(value, shown))
     }
+}
+
+/// The text with the passwords that are written out in URLs masked.
+pub fn mask(text: &str) -> String {
+    Secrets::new(Access::Unresolved, text).1
 }

@@ -39,6 +39,7 @@ pub struct Answers<'a> {
     plan: &'a Plan,
     operator: &'a OperatorPlan,
     index: usize,
+    has_state: bool,
     /// The watermark before and after the batch.
     span: (Millis, Millis),
     /// For each record that the batch had at the start.
@@ -59,7 +60,22 @@ impl<'a> Answers<'a> {
     pub fn new(plan: &'a Plan, index: usize, batch: &'a mut Batch, span: (Millis, Millis)) -> Self {
         let (operator, fates) = (&plan.operators[index], vec![Fate::Dropped; batch.records.len()]);
         let (followers, results, paths, last_path, effects, habits) = Default::default();
-        Self { batch, plan, operator, index, span, fates, followers, results, paths, last_path, effects, habits }
+        let has_state = !operator.is_stateless();
+        Self {
+            batch,
+            plan,
+            operator,
+            index,
+            has_state,
+            span,
+            fates,
+            followers,
+            results,
+            paths,
+            last_path,
+            effects,
+            habits,
+        }
     }
 
     /// Applies a shard's answer for these records, and gives its wake-up time. An error is the plugin's fault.
@@ -114,7 +130,12 @@ impl<'a> Answers<'a> {
         for &record in &batch.live {
             match fates[record as usize] {
                 Fate::Kept => live.push(record),
-                Fate::Dropped => batch.tallies[self.index].removed += 1,
+                Fate::Dropped => {
+                    batch.tallies[self.index].removed += 1;
+                    if let Some(back) = batch.returns.get_mut(record as usize) {
+                        back.removed_by = Some(self.index as u16);
+                    }
+                }
                 Fate::Rejected => {}
             }
             let own = &followers[followers.partition_point(|&(leader, _)| leader < record)..];
@@ -156,6 +177,7 @@ impl<'a> Answers<'a> {
         match record.value.kind() {
             _ if self.fates[index as usize] != Fate::Kept => {}
             Kind::Json => {
+                record.carries_state |= self.has_state;
                 let previous = record.last_edit.replace(self.batch.edits.len() as u32);
                 self.batch.edits.push(Edit { path, value, previous });
                 self.effects.extend(effect.is_seen().then_some((index, effect, value)));
@@ -207,6 +229,10 @@ impl<'a> Answers<'a> {
 
     fn emit(&mut self, shard: usize, leader: Option<u32>, time: Millis, key: Cell, value: Cell) {
         let (batch, stage) = (&mut *self.batch, Stage::Operator(self.index as u16));
+        if leader.and_then(|leader| batch.returns.get(leader as usize)).is_some_and(|back| back.passed.has(self.index))
+        {
+            return;
+        }
         let format = if value.kind == Kind::Json { Format::Json } else { Format::Raw };
         let [key, value] =
             [key, value].map(|cell| batch.arena.push_bytes((!cell.kind.is_null()).then_some(cell.bytes)));
@@ -219,6 +245,7 @@ impl<'a> Answers<'a> {
             value,
             headers: Span::NULL,
             last_edit: None,
+            carries_state: false,
         };
         let (before, after) = self.span;
         let times = self.plan.timed.then(|| match leader.map(|leader| batch.times[leader as usize]) {

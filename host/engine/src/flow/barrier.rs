@@ -28,7 +28,7 @@ type Snapshots = Vec<ShardSnapshot>;
 struct Pause {
     from: Instant,
     until: Instant,
-    _retired: Box<Shard>,
+    _retired: Option<Box<Shard>>,
 }
 
 impl<M: Send + 'static> Flow<'_, M> {
@@ -112,6 +112,7 @@ impl<M: Send + 'static> Flow<'_, M> {
             let last = retired.last_snapshot(&plan.operators[index], &state).await?;
             let (name, chain) = retired.stored();
             _ = stored.send((name, chain.clone()));
+            let retired = (!standby.is_cold).then_some(retired);
             _ = first.send(Box::new(standby.take_over(&next, new_index, chain, last).await?));
             Ok(Pause { from, until: Instant::now(), _retired: retired })
         });

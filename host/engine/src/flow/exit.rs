@@ -4,9 +4,10 @@ use std::sync::{Arc, atomic::Ordering::Relaxed, mpsc};
 
 use tokio::sync::Semaphore;
 use weir_core::{
-    batch::{Batch, MAX_BATCH_BYTES, NO_TIMESTAMP, Record, Stage},
+    batch::{Batch, MAX_BATCH_BYTES, NO_TIMESTAMP, Record, Span, Stage},
     checkpoint::OperatorState,
     flood::{Flood, FloodGuard},
+    replay::Outcome,
     tally::Tally,
     time::Watermarks,
 };
@@ -14,7 +15,7 @@ use weir_formats::json::edit::Editor;
 use weir_io::{Fault, Result, kafka::Destination};
 
 use super::{Output, Setting, Snapshot};
-use crate::{Plan, halt::Halt};
+use crate::{Plan, halt::Halt, lock};
 
 /// How much output may wait, such as for the commit before it, while work goes on.
 const BUFFER_BYTES: usize = 32 << 20;
@@ -29,11 +30,20 @@ pub struct Exit<M> {
 /// Applies each record's edits. One that a sink would refuse is a dead letter, so no transaction fails for it.
 pub fn encode(setting: &Setting, batch: &mut Batch) {
     let (mut editor, now) = (Editor::default(), crate::now());
+    if let Some(from) = setting.version.plan.pipeline.emit_from {
+        // By stream time, so that a straggler which comes once output has begun is not lost.
+        let (times, all) = (&batch.times, batch.live.len());
+        batch.live.retain(|&record| times[record as usize].event.max(times[record as usize].stream) >= from);
+        batch.withheld = (all - batch.live.len()) as u64;
+    }
     batch.sift(Stage::Sink, |batch, index| {
         if batch.arena.0.len() > MAX_BATCH_BYTES {
             return Err(("too-large", "its batch grew past 2 GiB".into()));
         }
-        editor.apply(batch, index).map_err(|why| ("rejected", why))?;
+        if let Err(why) = editor.apply(batch, index) {
+            batch.records[index as usize].value = Span::MISSING;
+            return Err(("rejected", why));
+        }
         let record = &batch.records[index as usize];
         let headers = Destination::header_bytes(batch.arena.headers(record.headers));
         let bytes = record.key.size() + record.value.size() + headers;
@@ -43,6 +53,30 @@ pub fn encode(setting: &Setting, batch: &mut Batch) {
         refusal.map_or(Ok(()), Err)
     });
     batch.dead_letters.sort_by_key(|dead| dead.record);
+    for index in 0..batch.dead_letters.len() {
+        let record = batch.dead_letters[index].record;
+        let has_room = batch.arena.0.len() <= MAX_BATCH_BYTES;
+        if batch.records[record as usize].carries_state && !(has_room && editor.apply(batch, record).is_ok()) {
+            batch.records[record as usize].value = Span::MISSING;
+        }
+    }
+}
+
+/// Of each replayed record in a batch that has passed every stage.
+fn outcomes(plan: &Plan, batch: &Batch) -> Vec<Outcome> {
+    let removed = |operator: u16| Outcome::Removed(plan.operators[usize::from(operator)].spec.id.clone());
+    let mut outcomes: Vec<_> =
+        batch.returns.iter().map(|back| back.removed_by.map_or(Outcome::Withheld, removed)).collect();
+    let dead = batch
+        .dead_letters
+        .iter()
+        .map(|dead| (dead.record, Outcome::Dead(format!("{}: {}", dead.reason, dead.message))));
+    for (record, outcome) in batch.live.iter().map(|&record| (record, Outcome::Written)).chain(dead) {
+        if let Some(own) = outcomes.get_mut(record as usize) {
+            *own = outcome;
+        }
+    }
+    outcomes
 }
 
 impl<M> Exit<M> {
@@ -55,10 +89,16 @@ impl<M> Exit<M> {
         setting.gauges.flood_suspected.store(self.flood.is_suspected(), Relaxed);
         let plan = &setting.version.plan;
         self.tally.count(&batch, plan.operators.iter().map(|operator| &operator.spec.id));
+        if !batch.returns.is_empty() {
+            lock(&setting.gauges.outcomes).extend(outcomes(plan, &batch));
+        }
         if batch.live.is_empty() && batch.dead_letters.is_empty() {
             return Ok(());
         }
-        (batch.cells, batch.times, batch.edits) = Default::default();
+        (batch.cells, batch.edits) = Default::default();
+        if batch.dead_letters.is_empty() {
+            batch.times = Vec::new();
+        }
         let bytes = batch.arena.0.len() + batch.records.len() * size_of::<Record>() + 1024;
         let room = self.room.clone().acquire_many_owned(bytes.min(BUFFER_BYTES) as u32).await.expect("never closed");
         self.outputs.send(Output::Batch(Box::new(batch), plan.clone(), room)).map_err(|_| Halt::echo())

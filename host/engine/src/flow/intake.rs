@@ -1,8 +1,9 @@
 //! Decodes source records, once for all operators.
 
 use weir_core::{
-    batch::{Batch, NO_TIMESTAMP, Span, Stage},
+    batch::{Batch, NO_TIMESTAMP, SET_ASIDE, Span, Stage},
     checkpoint::Offset,
+    pipeline::Format,
     tally::OperatorTally,
     time::{self, EVENT_TIMES},
 };
@@ -23,8 +24,17 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
     batch.sift(Stage::Source, |batch, record| {
         let index = batch.topic_of(record);
         let topic = &plan.pipeline.source.topics[index];
-        plan.source.decode(batch, record, topic.format, &mut habits).map_err(|why| ("decode", why))?;
-        if plan.timed {
+        let (was_made, known_time) =
+            batch.returns.get(record as usize).map_or((false, None), |back| (back.maker.is_some(), back.time));
+        if !was_made {
+            plan.source.decode(batch, record, topic.format, &mut habits).map_err(|why| ("decode", why))?;
+        } else if plan.source.decode(batch, record, Format::Json, &mut habits).is_err() {
+            // A plugin may emit raw bytes. JSON that it got wrong is never replayed.
+            batch.records[record as usize].value = batch.records[record as usize].original;
+        }
+        if let Some(event) = known_time.filter(|_| plan.timed) {
+            batch.times[record as usize] = Times { event, stream: event.min(now), watermark: time::START_OF_TIME };
+        } else if plan.timed {
             let timestamp = batch.records[record as usize].timestamp;
             let event = match plan.time_columns[index].zip(topic.time.field.as_ref()) {
                 Some((column, field)) => weir_formats::time::parse(batch.cell(record, column), &topic.time)
@@ -44,11 +54,33 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
 pub fn set_aside(addresses: &[String], batch: &mut Batch) {
     let offsets: Vec<_> =
         addresses.iter().filter_map(|address| address.rsplit_once('@')?.1.parse().ok().map(Offset)).collect();
-    if !offsets.is_empty() {
+    if !offsets.is_empty() && batch.returns.is_empty() {
         batch.sift(Stage::Source, |batch, record| {
             let may_be = batch.records[record as usize].origin.is_some_and(|origin| offsets.contains(&origin.offset));
             let is_named = may_be && batch.address_of(record).is_some_and(|address| addresses.contains(&address));
-            if is_named { Err(("set-aside", "it was named in --dead-letter".into())) } else { Ok(()) }
+            if is_named { Err((SET_ASIDE, "it was named in --dead-letter".into())) } else { Ok(()) }
         });
     }
+}
+
+/// Takes out of `live` the replayed records that this operator must not see again.
+pub fn take_skipping(batch: &mut Batch, operator: usize) -> Vec<u32> {
+    if batch.returns.is_empty() {
+        return Vec::new();
+    }
+    let skips = |record: &mut u32| batch.returns.get(*record as usize).is_some_and(|back| back.skips.has(operator));
+    batch.live.extract_if(.., skips).collect()
+}
+
+/// Puts them back, each before the first replayed record that came after it.
+pub fn put_back(batch: &mut Batch, skipping: &mut Vec<u32>) {
+    if skipping.is_empty() {
+        return;
+    }
+    let (mut skipping, returns) = (skipping.drain(..).peekable(), batch.returns.len() as u32);
+    for record in std::mem::take(&mut batch.live) {
+        batch.live.extend(std::iter::from_fn(|| skipping.next_if(|&earlier| earlier < record && record < returns)));
+        batch.live.push(record);
+    }
+    batch.live.extend(skipping);
 }

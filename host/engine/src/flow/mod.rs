@@ -34,12 +34,14 @@ pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
 pub use standby::{Standby, Standbys};
 use ticket::Ticket;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tracing::Instrument;
 pub use version::Version;
 use weir_core::{
     batch::{Batch, Partition},
     checkpoint::OperatorState,
     flood::FloodGuard,
     pace::Pace,
+    replay::Outcome,
     tally::Tally,
     time::{Activity, Watermarks},
 };
@@ -106,6 +108,8 @@ pub struct Gauges {
     /// The latest records look like the start of a flood.
     pub flood_suspected: AtomicBool,
     pub culprit: OnceLock<Culprit>,
+    /// Of the replayed dead letters that have left the flow, in order.
+    pub outcomes: Mutex<Vec<Outcome>>,
 }
 
 /// The state of a flow between two batches.
@@ -216,11 +220,11 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
     /// Runs a task until the flow halts, and halts the flow if the task fails.
     fn spawn<T: Send + 'static>(&self, task: impl Future<Output = Result<T>> + Send + 'static) -> Task<Option<T>> {
         let halt = self.setting.halt.clone();
-        self.workers.spawn(async move {
+        self.workers.spawn(Instrument::in_current_span(async move {
             let outcome = halt.or(AssertUnwindSafe(task).catch_unwind()).await.ok()?;
             let outcome =
                 outcome.unwrap_or_else(|_| Err(Fault::fatal("Weir itself failed; please report the panic above")));
             outcome.map_err(|fault| halt.fail(fault)).ok()
-        })
+        }))
     }
 }

@@ -26,6 +26,8 @@ pub struct Standby {
     instance: Instance,
     /// The last link that it was given.
     applied: Option<CheckpointId>,
+    /// There is no memory for it beside the shard that it replaces, so it is restored only once that is gone.
+    pub is_cold: bool,
 }
 
 /// The shards of each operator that a swap brings in, by its id.
@@ -37,7 +39,17 @@ pub type Unstored = HashMap<CheckpointId, Vec<Bytes>>;
 impl Standby {
     pub fn open(operator: &OperatorPlan, name: String) -> Result<Self> {
         let instance = operator.open().map_err(|why| failure(operator, &name, "opening", why))?;
-        Ok(Self { name, instance, applied: None })
+        Ok(Self { name, instance, applied: None, is_cold: false })
+    }
+
+    /// The same shard, empty and cold.
+    pub fn cool(&mut self, operator: &OperatorPlan) -> Result<()> {
+        *self = Self { is_cold: true, ..Self::open(operator, self.name.clone())? };
+        Ok(())
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.instance.memory()
     }
 
     /// Its chain in a checkpoint.

@@ -68,7 +68,10 @@ impl<M: Send + 'static> Ticket<M> {
         intake::set_aside(&self.setting.set_aside, &mut batch);
 
         let watermarks = self.watermarks.as_mut().expect("run once").hold().await;
-        if plan.timed {
+        if !batch.returns.is_empty() {
+            self.span = (watermarks.operators, watermarks.operators);
+            watermarks.stamp_returns(&mut batch);
+        } else if plan.timed {
             self.span.0 = watermarks.operators;
             watermarks.stamp(&mut batch, &plan.pipeline.source.topics, &activity);
             self.span.1 = watermarks.operators;
@@ -86,10 +89,16 @@ impl<M: Send + 'static> Ticket<M> {
         async move {
             let setting = self.setting.clone();
             for (index, operator) in setting.version.plan.operators.iter().enumerate().skip(first) {
-                batch.tallies[index].received += batch.live.len() as u64;
                 exchange::assign_shards(operator, &mut batch);
+                let mut skipping = intake::take_skipping(&mut batch, index);
+                batch.tallies[index].received += batch.live.len() as u64;
                 lookups::fill(&setting, index, &mut batch).await?;
-                while self.visit_shards(index, &mut batch, last).await? {
+                loop {
+                    let is_pending = self.visit_shards(index, &mut batch, last).await?;
+                    intake::put_back(&mut batch, &mut skipping);
+                    if !is_pending {
+                        break;
+                    }
                     let mut next = Batch::new(batch.partitions.clone());
                     intake::decode(&setting.version.plan, &mut next);
                     self.go_on(index + 1, std::mem::replace(&mut batch, next), false).await?;

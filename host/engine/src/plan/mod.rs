@@ -10,7 +10,7 @@ use weir_core::{
     checkpoint::{StateMeaning, sha256},
     field::Field,
     pipeline::{Format, Mistake, Operator, Pipeline},
-    plugin::Needs,
+    plugin::{Needs, Pins},
     spelling,
 };
 use weir_formats::Selection;
@@ -36,6 +36,7 @@ pub struct OperatorPlan {
     pub plugin: Arc<Plugin>,
     pub needs: Needs,
     pub(crate) meaning: StateMeaning,
+    pipeline: String,
     config: String,
     /// For each topic, the columns of the key's fields; and the column for the key made of them.
     pub(crate) key: Option<(Vec<Vec<usize>>, usize)>,
@@ -85,7 +86,9 @@ impl Plan {
             operators.push(operator.map_err(|mistake| mistake.within(["operators", &index.to_string()]))?);
         }
 
-        let timed = pipeline.source.names_time || operators.iter().any(|operator| operator.needs.time);
+        let timed = pipeline.source.names_time
+            || pipeline.emit_from.is_some()
+            || operators.iter().any(|operator| operator.needs.time);
         let time_fields = pipeline.source.topics.iter().map(|topic| topic.time.field.clone());
         let time_columns = time_fields.map(|field| field.map(|field| columns.of(Some(field), None))).collect();
         for (index, operator) in operators.iter_mut().enumerate() {
@@ -93,6 +96,10 @@ impl Plan {
         }
         let (width, source) = (columns.0.len(), columns.selection(|_| true));
         Ok(Self { pipeline: pipeline.clone(), operators, timed, width, source, time_columns })
+    }
+
+    pub fn pins(&self) -> Pins {
+        self.operators.iter().map(|operator| (operator.spec.id.clone(), operator.plugin.pin.clone())).collect()
     }
 }
 
@@ -109,7 +116,7 @@ impl OperatorPlan {
         let config = schema::check(&plugin.config_schema, &spec.config)
             .map_err(|mistake| mistake.within(["config"]))?
             .to_string();
-        let opened = open(&plugin, &spec, &config)
+        let opened = open(&plugin, &pipeline.name, &spec, &config)
             .map_err(|error| Mistake::new(["plugin"], format!("it failed to open: {error}")))?;
         let (_, needs) = opened.map_err(|mistake| mistake.within(["config"]))?;
         if needs.key && spec.key.is_empty() {
@@ -170,7 +177,19 @@ impl OperatorPlan {
             settings_sha256: sha256(needs.state_settings.as_deref().unwrap_or_default()),
             settings: needs.state_settings.clone().filter(|_| !spec.config_has_secrets),
         };
-        Ok(Self { spec, plugin, needs, meaning, config, key, lookups, input, downstream: Selection::default() })
+        let pipeline = pipeline.name.clone();
+        Ok(Self {
+            spec,
+            plugin,
+            needs,
+            meaning,
+            pipeline,
+            config,
+            key,
+            lookups,
+            input,
+            downstream: Selection::default(),
+        })
     }
 
     /// It has no state, key or time, so any of its instances can take any batch whole.
@@ -197,16 +216,21 @@ impl OperatorPlan {
 
     /// A new, empty shard.
     pub(crate) fn open(&self) -> Result<Instance, String> {
-        match open(&self.plugin, &self.spec, &self.config).map_err(|error| error.to_string())? {
+        match open(&self.plugin, &self.pipeline, &self.spec, &self.config).map_err(|error| error.to_string())? {
             Ok((instance, needs)) if needs == self.needs => Ok(instance),
             _ => Err("it answered `open` differently for the same config".into()),
         }
     }
 }
 
-fn open(plugin: &Plugin, spec: &Operator, config: &str) -> Result<Result<(Instance, Needs), Mistake>, PluginError> {
+fn open(
+    plugin: &Plugin,
+    pipeline: &str,
+    spec: &Operator,
+    config: &str,
+) -> Result<Result<(Instance, Needs), Mistake>, PluginError> {
     let key: Vec<String> = spec.key.first().into_iter().flatten().map(Field::to_string).collect();
     let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
-    let mut instance = plugin.instantiate(&spec.id, spec.limits)?;
+    let mut instance = plugin.instantiate(pipeline, &spec.id, spec.limits)?;
     Ok(instance.open(config, &key, seed)?.map(|needs| (instance, needs)))
 }

@@ -20,7 +20,7 @@ impl Plan {
         for stored in checkpoint.operators.iter().filter(|stored| !stored.shards.is_empty()) {
             let is_read = |shard: &&String| {
                 let topic = shard.rsplit_once(':').map(|(topic, _)| topic);
-                topic.is_none_or(|name| self.pipeline.source.topics.iter().any(|topic| topic.name == name))
+                topic.is_none_or(|topic| self.pipeline.source_index(topic).is_some())
             };
             let unread = stored.shards.keys().find(|shard| !is_read(shard));
             let unread = unread.map(|shard| format!("some is for {shard}, which is no longer read"));
@@ -33,14 +33,19 @@ impl Plan {
         Ok((kept, dropped))
     }
 
-    /// For a swap with a plan that is running, whose operators may gain state at any moment.
-    pub fn check_succeeds(&self, running: &Self) -> Result<(), Mistake> {
+    /// For a swap with a plan that is running, whose operators may gain state at any moment. Gives the ids of those
+    /// that are `droppable` and whose state it cannot take over.
+    pub fn succeed(&self, running: &Self, droppable: &[String]) -> Result<Vec<String>, Mistake> {
+        let mut dropped = Vec::new();
         for OperatorPlan { spec, plugin, meaning, .. } in
             running.operators.iter().filter(|old| old.needs.state_settings.is_some())
         {
-            self.check_heir(&spec.id, &plugin.pin, meaning, [plugin.pin.state_version].into_iter(), None)?;
+            match self.check_heir(&spec.id, &plugin.pin, meaning, [plugin.pin.state_version].into_iter(), None) {
+                Err(_) if droppable.contains(&spec.id) => dropped.push(spec.id.clone()),
+                checked => checked?,
+            }
         }
-        Ok(())
+        Ok(dropped)
     }
 
     /// Whether this is the file, and these are the plugins, that wrote the checkpoint.
@@ -57,7 +62,7 @@ impl Plan {
         mut versions: impl Iterator<Item = u32>,
         other_conflict: Option<String>,
     ) -> Result<(), Mistake> {
-        let way_out = format!("Put it back as it was, or start with --drop-state {id} to go on without that state");
+        let way_out = format!("Put it back as it was, or pass --drop-state {id} to go on without that state");
         let Some(index) = self.operators.iter().position(|operator| operator.spec.id == id) else {
             let message = format!("the operator `{id}` holds state, and is no longer in the file. {way_out}");
             return Err(Mistake::new(["operators"], message));

@@ -5,7 +5,6 @@
 //! follows.
 
 use std::{
-    iter,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -16,7 +15,8 @@ use std::{
 
 use weir_core::{
     batch::{Batch, NO_TIMESTAMP},
-    checkpoint::{COMMIT_FORMAT, CheckpointId, CommitRecord, MANIFEST_FORMAT, Manifest, PartitionState, sha256},
+    checkpoint::{CheckpointId, MANIFEST_FORMAT, Manifest, PartitionState},
+    replay::Replayed,
     tally::Tally,
 };
 use weir_io::{
@@ -25,11 +25,12 @@ use weir_io::{
     store::StateWriter,
 };
 
-use super::{Ending, Run, dead_letters, followers::Followers, takeover::Claim};
+use super::{Ending, Event, Run, followers::Followers};
 use crate::{
-    Plan,
+    Plan, dead_letters,
     flow::{Output, Setting, Snapshot},
     lock,
+    stored::Claim,
 };
 
 const WAIT: Duration = Duration::from_millis(200);
@@ -43,6 +44,8 @@ pub struct Mark {
     pub plan: Option<Arc<Plan>>,
     /// Some if no barrier follows: then why the run ends, unless it goes on with another attempt.
     pub last: Option<Option<Ending>>,
+    /// Some if dead letters were replayed since the last barrier: then all that ever were.
+    pub replayed: Option<Replayed>,
 }
 
 pub struct Committer<'a> {
@@ -152,55 +155,59 @@ impl Committer<'_> {
             versions.on_trial && mark.plan.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, &versions.running.plan));
         drop(versions);
         if let Some(before) = self.base.as_ref().filter(|_| ends_trial) {
-            run.keep_restore_point("upgrade", before)?;
+            run.stored.keep_restore_point(self.claim, "upgrade", before)?;
         }
-        let manifest = self.manifest(&mark, snapshot);
-        let bytes = serde_json::to_vec(&manifest).expect("a manifest is JSON");
-        let (deployment, manifest_sha256) = (self.claim.deployment.clone(), sha256(&bytes));
-        run.host
-            .workers
-            .io()
-            .block_on(async { tokio::try_join!(mark.state.finish(), run.store.put_manifest(id, bytes)) })?;
-        self.check_topics(&mark.positions)?;
-
-        let record = CommitRecord { format: COMMIT_FORMAT, deployment, checkpoint: id, manifest_sha256 };
-        let value = serde_json::to_vec(&record).expect("a commit record is JSON");
-        let topic = self.destinations.sinks.len() + 1;
-        let outgoing = Outgoing {
-            topic,
-            lane: 0,
-            timestamp: None,
-            key: Some(b"task-0"),
-            value: Some(&value),
-            headers: iter::empty(),
-        };
-        self.writer.send_to(0, outgoing)?;
+        let manifest = Arc::new(self.manifest(&mark, snapshot));
+        let durable = async { tokio::try_join!(mark.state.finish(), run.stored.put_manifest(self.claim, &manifest)) };
+        let ((), record) = run.host.wait(durable)?;
+        self.check_topics(&manifest)?;
         lock(&run.handle.committed).uncertain = Some((id, tally));
-        self.writer.commit()?;
+        self.writer.commit(&record)?;
 
         run.handle.settle(id);
-        if ends_trial {
-            let mut versions = run.versions();
-            tracing::info!("the new version has passed its trial, at checkpoint {id}");
+        run.handle.status.send_modify(|status| status.checkpoint = Some((manifest.clone(), crate::now())));
+        let is_first = self.committed.load(Relaxed) == 0;
+        if is_first || ends_trial {
+            self.announce(is_first, ends_trial.then_some(id));
+        }
+        if mark.replayed.is_some()
+            && let Some(replaying) = lock(&run.replaying).take()
+        {
+            replaying.report(std::mem::take(&mut lock(&self.flow.gauges.outcomes)));
+        }
+        self.committed.store(id.sequence, Relaxed);
+        (self.base, self.parent) = (Some(manifest.clone()), Some(id));
+        self.followers.follow(manifest.clone(), record.manifest_sha256);
+        if mark.last == Some(Some(Ending::Stopped)) {
+            run.stored.keep_restore_point(self.claim, "stop", &manifest)?;
+        }
+        Ok(())
+    }
+
+    /// After an attempt's first commit, or the one that ends a trial.
+    fn announce(&self, is_first: bool, ends_trial: Option<CheckpointId>) {
+        let (name, mut versions) = (&self.run.pipeline.name, self.run.versions());
+        if ends_trial.is_some() {
             (versions.on_trial, versions.fallback) = (false, None);
         }
-        if self.committed.swap(id.sequence, Relaxed) == 0 {
-            match &self.base {
-                Some(base) => tracing::info!("{} is running, from checkpoint {}", run.pipeline.name, base.id),
-                None => tracing::info!("{} is running, for the first time", run.pipeline.name),
-            }
+        let (plan, on_trial) = (versions.running.plan.clone(), versions.on_trial);
+        drop(versions);
+        self.run.handle.tell(Event::Committed { plan: &plan, on_trial });
+        self.run.publish(&self.run.versions());
+        ends_trial.inspect(|id| tracing::info!("the new version has passed its trial, at checkpoint {id}"));
+        match &self.base {
+            Some(base) if is_first => tracing::info!("{name} is running, from checkpoint {}", base.id),
+            None => tracing::info!("{name} is running, for the first time"),
+            Some(_) => {}
         }
-        let manifest = self.base.insert(Arc::new(manifest));
-        self.parent = Some(id);
-        self.followers.follow(manifest.clone(), record.manifest_sha256);
-        if mark.last == Some(Some(Ending::Stopped)) { run.keep_restore_point("stop", manifest) } else { Ok(()) }
     }
 
     fn manifest(&self, mark: &Mark, snapshot: Snapshot) -> Manifest {
         let read = mark.positions.iter().zip(&snapshot.watermarks.partitions);
         let read = read.map(|(state, &watermark)| PartitionState { watermark, ..state.clone() });
-        let is_retired =
-            |state: &&PartitionState| self.run.pipeline.source.topics.iter().all(|topic| topic.name != state.topic);
+        let mut inputs: Vec<String> = mark.positions.iter().map(|state| state.topic.clone()).collect();
+        inputs.dedup();
+        let is_retired = |state: &&PartitionState| !inputs.contains(&state.topic);
         let retired = self.base.iter().flat_map(|base| &base.partitions).filter(is_retired).cloned();
         let (pipeline, probation, operators) = match (&mark.plan, self.base.as_deref()) {
             (Some(plan), _) => (plan.pipeline.text.clone(), snapshot.probation, snapshot.operators),
@@ -213,9 +220,16 @@ impl Committer<'_> {
             parent: self.parent,
             savepoints: self.base.iter().flat_map(|base| &base.savepoints).cloned().collect(),
             outputs: self.run.pipeline.outputs().cloned().collect(),
+            mirror_group: Some(self.run.pipeline.source.mirror_group.clone()),
+            replayed: mark
+                .replayed
+                .clone()
+                .or(self.base.as_ref().map(|base| base.replayed.clone()))
+                .unwrap_or_default(),
             finished: mark.last == Some(Some(Ending::Finished)),
             partitions: read.chain(retired).collect(),
             watermark: snapshot.watermarks.operators,
+            inputs,
             pipeline,
             probation,
             operators,
@@ -223,11 +237,10 @@ impl Committer<'_> {
     }
 
     /// librdkafka reads on in a topic that was deleted and created again, if the old offset exists in the new one.
-    fn check_topics(&self, positions: &[PartitionState]) -> Result<()> {
-        let shapes = self
-            .cluster
-            .describe(&self.run.pipeline.source.topics.iter().map(|topic| &*topic.name).collect::<Vec<_>>())?;
-        match positions.iter().find(|state| shapes.get(&state.topic).is_none_or(|shape| shape.id != state.topic_id)) {
+    fn check_topics(&self, manifest: &Manifest) -> Result<()> {
+        let shapes = self.cluster.describe(&manifest.inputs)?;
+        match manifest.positions().find(|state| shapes.get(&state.topic).is_none_or(|shape| shape.id != state.topic_id))
+        {
             Some(state) => {
                 Err(Fault::passing(format_args!("the topic {} is not the one that was being read", state.topic)))
             }

@@ -9,14 +9,15 @@ use tokio::{
     task::{JoinHandle, spawn_blocking},
     time::timeout,
 };
+use tracing::Instrument;
 use weir_core::{checkpoint::Manifest, recovery::InRedis};
 use weir_io::{Fault, Result, kafka::Cluster};
 
-use super::{
-    Run,
-    takeover::{Claim, replaced},
+use super::Run;
+use crate::{
+    halt::Halt,
+    stored::{Claim, replaced},
 };
-use crate::halt::Halt;
 
 /// Redis is also how a host without input learns that it was replaced, or that Redis was flushed.
 const REDIS_REFRESH: Duration = Duration::from_secs(2);
@@ -40,7 +41,7 @@ pub struct Followers {
 impl Followers {
     pub fn start(run: &Run, claim: &Claim, cluster: Arc<Cluster>, halt: &Halt) -> Self {
         let (io, latest) = (run.host.workers.io(), watch::Sender::new(None));
-        let (ledger, token, store) = (run.ledger.clone(), claim.token.clone(), run.store.clone());
+        let (ledger, token, store) = (run.stored.ledger.clone(), claim.token.clone(), run.stored.store.clone());
         let follower =
             |refresh, essential| Follower { latest: latest.subscribe(), halt: halt.clone(), refresh, essential };
         let record =
@@ -50,18 +51,16 @@ impl Followers {
                     ledger.record(&token, &InRedis::of(&manifest, &hash)).await?.then_some(()).ok_or_else(replaced)
                 }
             });
-        let topics: Arc<[String]> = run.pipeline.source.topics.iter().map(|topic| topic.name.clone()).collect();
         let mirror = follower(MIRROR_REFRESH, false).run(move |manifest, _| {
-            let positions: Vec<_> =
-                manifest.partitions.iter().filter(|state| topics.contains(&state.topic)).cloned().collect();
             let cluster = cluster.clone();
-            async { spawn_blocking(move || cluster.mirror(&positions)).await.map_err(Fault::passing)? }
+            async { spawn_blocking(move || cluster.mirror(&manifest)).await.map_err(Fault::passing)? }
         });
         let clean = follower(MIRROR_REFRESH, false).run(move |manifest, _| {
             let store = store.clone();
             async move { store.clean_up(&manifest, crate::now()).await }
         });
-        Self { redis: io.spawn(record), others: [io.spawn(mirror), io.spawn(clean)], latest }
+        let others = [io.spawn(mirror.in_current_span()), io.spawn(clean.in_current_span())];
+        Self { redis: io.spawn(record.in_current_span()), others, latest }
     }
 
     pub fn commits(&self) -> Commits {

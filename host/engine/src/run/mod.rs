@@ -5,9 +5,10 @@
 //! that is not committed, and the next attempt starts by the same path as a new host would.
 
 mod committer;
-mod dead_letters;
 mod followers;
+mod handle;
 mod placing;
+mod replay;
 mod rewind;
 mod source;
 mod survey;
@@ -15,10 +16,10 @@ mod takeover;
 mod upgrade;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     sync::{
         Arc, Mutex, MutexGuard,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        atomic::{AtomicU64, AtomicUsize},
     },
     thread,
     time::{Duration, Instant},
@@ -26,52 +27,36 @@ use std::{
 
 use committer::Committer;
 use followers::Followers;
+pub use handle::{Event, Handle, Phase, Status, Upgrade, Upgraded};
+use replay::Replaying;
 use source::Source;
-use takeover::{Claim, Takeover};
-use tokio::sync::oneshot;
-use tokio_util::sync::CancellationToken;
-pub use upgrade::Upgraded;
-use upgrade::{Handover, Upgrade, Upgrader};
-use weir_core::{
-    checkpoint::{CheckpointId, Offset},
-    pipeline::Pipeline,
-    tally::Tally,
-};
-use weir_io::{
-    Fault, kafka,
-    redis::{Ledger, Redis},
-    store::StateStore,
-};
+use takeover::Takeover;
+use tracing::Span;
+use upgrade::{Handover, Upgrader};
+use weir_core::{checkpoint::Offset, pipeline::Pipeline, plugin::Pins};
+use weir_io::Fault;
 
 use crate::{
-    Error, Library, Workers,
+    Error, Host, Plan, Stored,
     flow::{Culprit, Flow, Setting, Suspects, Version},
     halt::Halt,
     lock,
     savepoints::Found,
+    stored::Claim,
 };
 
 /// The first and the longest pause before another attempt.
 const BACK_OFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
-/// A replay that is to find a bad record may meet another first.
-const MOST_REPLAYS: usize = 3;
-
-/// What a host gives every pipeline that it runs.
-pub struct Host {
-    pub kafka: kafka::Settings,
-    pub redis: Arc<Redis>,
-    /// The state store's location.
-    pub state: String,
-    pub library: Library,
-    pub workers: Workers,
-}
+/// A search for a bad record may meet another first.
+const MOST_SEARCHES: usize = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub until: Until,
-    /// Take the plugins now in the folder, not those that the last checkpoint pins.
-    pub upgrade: bool,
+    /// In place of the binaries that the last checkpoint pins, take these from the state store, and for the other
+    /// operators those that are in the library now.
+    pub upgrade: Option<Pins>,
     /// The tokens of [losses](weir_core::positions::Loss) to go on despite.
     pub accept_loss: Vec<String>,
     /// The folder of a savepoint, or the id of a restore point, to go on from, once.
@@ -94,47 +79,6 @@ pub enum Until {
     Drained,
 }
 
-/// A running pipeline, from outside.
-#[derive(Default)]
-pub struct Handle {
-    /// Asks for a last checkpoint.
-    pub stop: CancellationToken,
-    /// For a bounded run, in offsets.
-    pub done: AtomicU64,
-    pub total: AtomicU64,
-    committed: Mutex<Committed>,
-    upgrades: Mutex<VecDeque<Upgrade>>,
-}
-
-#[derive(Default)]
-struct Committed {
-    tally: Tally,
-    /// A checkpoint whose commit was asked for, with no answer yet.
-    uncertain: Option<(CheckpointId, Tally)>,
-}
-
-impl Handle {
-    /// Swaps to this pipeline, with the plugins that are in the library now. After an error the old one runs on.
-    pub async fn upgrade(&self, pipeline: Pipeline) -> Result<Upgraded, Error> {
-        let (reply, outcome) = oneshot::channel();
-        lock(&self.upgrades).push_back(Upgrade { pipeline, reply });
-        outcome.await.unwrap_or_else(|_| Err(Fault::passing("the pipeline failed or stopped during the swap").into()))
-    }
-
-    /// What this run has committed.
-    pub fn tally(&self) -> Tally {
-        lock(&self.committed).tally.clone()
-    }
-
-    /// Takes note of the last commit, which may be the uncertain one.
-    fn settle(&self, last: CheckpointId) {
-        let mut committed = lock(&self.committed);
-        if let Some((_, tally)) = committed.uncertain.take().filter(|(id, _)| *id == last) {
-            committed.tally.add(&tally);
-        }
-    }
-}
-
 /// Why an attempt took its last checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -150,9 +94,10 @@ struct Run<'a> {
     pipeline: Pipeline,
     options: &'a Options,
     handle: &'a Handle,
-    store: StateStore,
-    ledger: Ledger,
+    stored: Stored<'a>,
     versions: Mutex<Versions>,
+    /// Dead letters that are on their way through this attempt.
+    replaying: Mutex<Option<Replaying>>,
     /// What a plugin failed on in the last attempt.
     culprit: Option<Culprit>,
     suspects: Suspects,
@@ -177,64 +122,113 @@ struct Versions {
     on_trial: bool,
     /// The version of the last checkpoint, if this host was running it.
     fallback: Option<Version>,
+    /// The ids of operators whose state is dropped if `running` cannot keep it.
+    drop_state: Vec<String>,
+}
+
+/// The plan that a run would start with, as far as it can be known without any server.
+pub fn plan(host: &Host, pipeline: &Pipeline, options: &Options) -> Result<Arc<Plan>, Error> {
+    Ok(Run::prepare(host, pipeline, options, &Handle::default())?.versions().running.plan.clone())
+}
+
+/// The same, after all that a start checks before it takes the pipeline over. It changes nothing.
+pub fn check(host: &Host, pipeline: &Pipeline, options: &Options) -> Result<Arc<Plan>, Error> {
+    let handle = Handle::default();
+    let mut run = Run::prepare(host, pipeline, options, &handle)?;
+    run.look_around()?;
+    Ok(run.versions().running.plan.clone())
 }
 
 /// Blocks until the pipeline ends, or fails in a way that waiting cannot mend.
 pub fn run(host: &Host, pipeline: &Pipeline, options: &Options, handle: &Handle) -> Result<Ending, Error> {
     let mut run = Run::prepare(host, pipeline, options, handle)?;
-    let (mut pause, mut replays) = (BACK_OFF.0, 0);
-    loop {
-        let started = Instant::now();
-        match run.attempt() {
-            Ok(Some(ending)) => return Ok(ending),
-            Ok(None) => {}
-            Err(Error::Fault(Fault::Passing(why))) if run.claim.is_some() && !handle.stop.is_cancelled() => {
-                tracing::warn!("{why}; going back to the last checkpoint");
-                run.culprit = None;
-            }
-            Err(error) if !handle.stop.is_cancelled() && run.fall_back() => {
-                tracing::error!("the upgrade failed its trial, and the previous version goes on: {error}");
-                run.culprit = None;
-            }
-            Err(error) => match run.culprit.take() {
-                Some(Culprit::Among(suspects)) if replays < MOST_REPLAYS && !handle.stop.is_cancelled() => {
-                    tracing::warn!("{error}; replaying to find the record");
-                    run.suspects.add(&suspects);
-                    replays += 1;
-                }
-                Some(Culprit::Record(address)) => {
-                    let way_past =
-                        format!("To make that record a dead letter and go on, run again with --dead-letter {address}");
-                    return Err(Fault::fatal(format_args!("{error}\n  {way_past}")).into());
-                }
-                _ => return Err(error),
-            },
-        }
-        pause = if started.elapsed() > BACK_OFF.1 * 10 { BACK_OFF.0 } else { BACK_OFF.1.min(pause * 2) };
-        let rest = handle.stop.run_until_cancelled(async { tokio::time::sleep(pause).await });
-        if host.workers.io().block_on(rest).is_none() {
-            return Ok(Ending::Stopped);
-        }
+    let ending = run.attempt_until_ended();
+    if ending.is_ok() && run.claim.is_some() {
+        _ = host.wait(async { tokio::time::timeout(BACK_OFF.0 * 10, run.stored.ledger.mark_stopped()).await });
     }
+    ending
 }
 
 impl Run<'_> {
+    fn attempt_until_ended(&mut self) -> Result<Ending, Error> {
+        let (handle, mut pause, mut searches) = (self.handle, BACK_OFF.0, 0);
+        loop {
+            let (started, outcome) = (Instant::now(), self.attempt());
+            let (culprit, goes_on) = (self.culprit.take(), !handle.stop.is_cancelled());
+            let replaying = lock(&self.replaying).take();
+            match (outcome, replaying) {
+                (Ok(Some(ending)), _) => return Ok(ending),
+                (Ok(None), _) => {
+                    handle.enter(Phase::Starting);
+                    pause = BACK_OFF.0 / 2;
+                }
+                // The dead letters may be the cause. If they are not, the next attempt fails by itself.
+                (Err(error), Some(replaying)) if goes_on => {
+                    tracing::warn!("a replay of dead letters failed: {error}; going back to the last checkpoint");
+                    handle.enter(Phase::Starting);
+                    replaying.fail(error);
+                }
+                (Err(Error::Fault(Fault::Passing(why))), _) if self.claim.is_some() && goes_on => {
+                    tracing::warn!("{why}; going back to the last checkpoint");
+                    handle.enter(Phase::Recovering(why));
+                }
+                (Err(error), _)
+                    if goes_on
+                        && !error.is_takeover()
+                        && let Some(failed) = self.fall_back() =>
+                {
+                    tracing::error!("the upgrade failed its trial, and the previous version goes on: {error}");
+                    handle.tell(Event::FellBack { plan: &failed.plan, error: &error });
+                    handle.enter(Phase::Starting);
+                }
+                (Err(error), _) => match culprit {
+                    Some(Culprit::Among(suspects)) if searches < MOST_SEARCHES && goes_on => {
+                        tracing::warn!("{error}; replaying to find the record");
+                        handle.enter(Phase::Starting);
+                        self.suspects.add(&suspects);
+                        searches += 1;
+                    }
+                    Some(Culprit::Record(address)) => {
+                        let way_past =
+                            "To make that record a dead letter and go on, run or resume it with --dead-letter";
+                        return Err(Fault::fatal(format_args!("{error}\n  {way_past} {address}")).into());
+                    }
+                    _ => return Err(error),
+                },
+            }
+            pause = if started.elapsed() > BACK_OFF.1 * 10 { BACK_OFF.0 } else { BACK_OFF.1.min(pause * 2) };
+            if self.host.wait(handle.stop.run_until_cancelled(async { tokio::time::sleep(pause).await })).is_none() {
+                return Ok(Ending::Stopped);
+            }
+        }
+    }
+
     fn versions(&self) -> MutexGuard<'_, Versions> {
         lock(&self.versions)
     }
 
-    /// Puts a version on trial in place of the running one.
-    fn try_out(&self, version: Version) {
+    /// Puts a version on trial in place of the running one, which may be on trial itself if it has had no input.
+    fn try_out(&self, version: Version, drop_state: Vec<String>) {
         let mut versions = self.versions();
-        let fallback = Some(std::mem::replace(&mut versions.running, version));
-        (versions.is_upgrade, versions.on_trial, versions.fallback) = (true, true, fallback);
+        let replaced = std::mem::replace(&mut versions.running, version);
+        if !versions.on_trial {
+            versions.fallback = Some(replaced);
+        }
+        (versions.is_upgrade, versions.on_trial, versions.drop_state) = (true, true, drop_state);
+        self.publish(&versions);
     }
 
-    /// False if no version is on trial, or there is none to go back to.
-    fn fall_back(&self) -> bool {
+    fn publish(&self, Versions { running, on_trial, .. }: &Versions) {
+        self.handle
+            .status
+            .send_modify(|status| (status.plan, status.on_trial) = (Some(running.plan.clone()), *on_trial));
+    }
+
+    /// Gives the version that was on trial. None if there is none, or none to go back to.
+    fn fall_back(&self) -> Option<Version> {
         let mut versions = self.versions();
-        let fallback = versions.fallback.take().filter(|_| versions.on_trial);
-        fallback.map(|fallback| versions.running = fallback).is_some()
+        let fallback = versions.fallback.take().filter(|_| versions.on_trial)?;
+        Some(std::mem::replace(&mut versions.running, fallback))
     }
 
     /// None if the source topics or the pipeline changed, and another attempt must go on with them.
@@ -252,14 +246,22 @@ impl Run<'_> {
             sinks: destinations.sinks.clone(),
             set_aside: self.options.dead_letter.clone(),
             suspects: self.suspects.clone(),
-            store: self.store.clone(),
+            store: self.stored.store.clone(),
             halt: halt.clone(),
             gauges: Default::default(),
         };
         let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot);
         let setting = flow.setting.clone();
         let followers = Followers::start(self, claim, cluster.clone(), &halt);
-        let (committed, handover) = (AtomicU64::new(0), Handover::default());
+        let (committed, handover, span) = (AtomicU64::new(0), Handover::default(), Span::current());
+        let replayed = base.as_ref().map(|base| base.replayed.clone()).unwrap_or_default();
+        let (giving_up, give_up) = (halt.clone(), self.handle.give_up.clone());
+        self.host.workers.io().spawn(async move {
+            giving_up
+                .or(give_up.cancelled())
+                .await
+                .map(|()| giving_up.fail(Fault::passing("it was stopped without a last checkpoint")))
+        });
         let upgrader = Upgrader {
             run: self,
             handover: &handover,
@@ -280,12 +282,13 @@ impl Run<'_> {
             committed: &committed,
         };
         let ending = thread::scope(|scope| {
-            let committer =
-                thread::Builder::new().name("committer".into()).spawn_scoped(scope, || committer.run(outputs));
-            scope.spawn(|| upgrader.run());
-            let read =
-                Source::open(self, claim, &cluster, flow, positions, &committed, &handover).and_then(Source::run);
-            handover.closed.store(true, Ordering::Relaxed);
+            let committer = thread::Builder::new()
+                .name("committer".into())
+                .spawn_scoped(scope, || span.in_scope(|| committer.run(outputs)));
+            scope.spawn(|| span.in_scope(|| upgrader.run()));
+            let read = Source::open(self, claim, &cluster, flow, positions, &committed, &handover)
+                .and_then(|source| source.run(replayed));
+            handover.closed.cancel();
             let ending = read.map_err(|fault| halt.fail(fault)).ok();
             committer.expect("a thread can be started").join().expect("the committer does not panic");
             ending.flatten()

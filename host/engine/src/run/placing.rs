@@ -16,7 +16,7 @@ use weir_io::{
 };
 
 use super::{Run, Until};
-use crate::Error;
+use crate::{Error, offsets::locate};
 
 /// For so long after a partition was set to its beginning, retention may move that beginning.
 const RACE_WITH_RETENTION: Duration = Duration::from_secs(60);
@@ -35,20 +35,12 @@ impl Run<'_> {
 
     /// What `source.start` says. A partition that is left out is read from its beginning.
     pub fn first_positions(&self, cluster: &Cluster, extents: &[TopicExtent]) -> Result<Vec<PartitionState>> {
-        let partitions = partitions_of(extents);
-        let all = |place| cluster.offsets(&partitions, place).map(|offsets| offsets.into_iter().map(Some).collect());
-        let offsets: Vec<_> = match &self.pipeline.source.start {
+        let offsets = match &self.pipeline.source.start {
             Start::Earliest => Vec::new(),
-            Start::Latest => all(Place::StableEnd)?,
-            Start::Time(time) => all(Place::Time(*time))?,
-            Start::Group(group) => match cluster.group_offsets(group, &partitions)? {
-                offsets if offsets.iter().any(Option::is_some) => offsets,
-                _ => {
-                    return Err(Fault::fatal(format_args!(
-                        "`source.start`: the group {group} has no offsets for these topics"
-                    )));
-                }
-            },
+            start => locate(self.host, cluster, start, &partitions_of(extents)).map_err(|fault| match fault {
+                Fault::Fatal(why) => Fault::fatal(format_args!("`source.start`: {why}")),
+                passing => passing,
+            })?,
         };
         let beginnings = positions::reconcile(&[], extents, &[]).map_err(Fault::fatal)?;
         Ok(beginnings
@@ -84,7 +76,7 @@ impl Run<'_> {
         }
         Err(Fault::fatal(format_args!(
             "the pipeline was finished by --drain, and every later record would be late. To read on, run it under a \
-             new name with `source.start: group:{}`",
+             new name with `source.start: group:{}`, or start over with `weir offsets --reset`",
             self.pipeline.source.mirror_group
         ))
         .into())

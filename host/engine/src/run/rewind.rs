@@ -28,7 +28,7 @@ impl Run<'_> {
     /// All that can be known about a savepoint before anything changes.
     pub fn check_savepoint(
         &self,
-        Found { store, savepoint, .. }: &Found,
+        found @ Found { store, savepoint, .. }: &Found,
         extents: &[TopicExtent],
     ) -> Result<(), Error> {
         let (manifest, original) = (&savepoint.manifest, &savepoint.name);
@@ -42,7 +42,7 @@ impl Run<'_> {
             let problem = format!("the savepoint is of the pipeline {original}, which also writes to {topic}");
             return Err(Fault::fatal(format_args!("{problem}. Change that topic here, or pass --share-sinks")).into());
         }
-        self.host.workers.io().block_on(store.verify(manifest))?;
+        found.verify(self.host)?;
         positions::reconcile(&manifest.partitions, extents, &self.options.accept_loss).map_err(Fault::fatal)?;
         self.adopt_plugins(manifest, store)
     }
@@ -50,19 +50,12 @@ impl Run<'_> {
     /// Copies the savepoint into the store, as the checkpoint before this generation's first.
     pub fn import(&self, Found { store, savepoint, .. }: &Found, last: Option<&Manifest>) -> Result<Manifest, Fault> {
         let (io, claim) = (self.host.workers.io(), self.claim.as_ref().expect("claimed"));
-        last.map(|last| self.keep_restore_point("rewind", last)).transpose()?;
+        last.map(|last| self.stored.keep_restore_point(claim, "rewind", last)).transpose()?;
         let id = CheckpointId { generation: claim.generation, sequence: 0 };
-        let mut manifest = io.block_on(store.copy_checkpoint(&savepoint.manifest, &self.store, id))?;
+        let mut manifest = io.block_on(store.copy_checkpoint(&savepoint.manifest, &self.stored.store, id))?;
         manifest.savepoints =
             last.iter().flat_map(|last| &last.savepoints).cloned().chain([savepoint.identity()]).collect();
         tracing::warn!("going on from the savepoint of checkpoint {}; any output since then is repeated", manifest.id);
         Ok(manifest)
-    }
-
-    /// Keeps the last committed checkpoint, so that what follows can be taken back.
-    pub fn keep_restore_point(&self, reason: &str, last: &Manifest) -> Result<(), Fault> {
-        let deployment = &self.claim.as_ref().expect("claimed").deployment;
-        let point = crate::savepoints::point(&self.pipeline.name, deployment, reason, last.clone());
-        self.host.workers.io().block_on(self.store.put_restore_point(&point))
     }
 }

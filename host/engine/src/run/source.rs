@@ -12,6 +12,7 @@ use std::{
 use weir_core::{
     batch::MAX_RECORD_BYTES,
     checkpoint::{CheckpointId, Offset, PartitionState},
+    replay::Replayed,
     time::Activity,
 };
 use weir_io::{
@@ -21,15 +22,16 @@ use weir_io::{
 };
 
 use super::{
-    Ending, Run, Until,
+    Ending, Phase, Run, Until, Upgraded,
     committer::Mark,
+    replay::Replaying,
     survey::{Survey, Surveys},
-    takeover::Claim,
-    upgrade::{Handover, Ready, Upgraded},
+    upgrade::{Handover, Ready},
 };
 use crate::{
     flow::{BATCH_BYTES, Flow},
     lock,
+    stored::Claim,
 };
 
 /// A barrier enters after this much input, whatever the interval.
@@ -57,6 +59,8 @@ pub struct Source<'a> {
     handover: &'a Handover,
     /// The version is on trial, and has been given nothing.
     untried: bool,
+    /// What the handle was last told.
+    phase: Phase,
 }
 
 struct Reading {
@@ -101,8 +105,10 @@ impl<'a> Source<'a> {
             Reading { state, bounds, known_end: None, last_record: Instant::now(), idle: false, paused: false }
         };
         let interval = run.pipeline.checkpoint_interval;
+        let mut topics: Vec<_> = positions.iter().map(|state| state.topic.clone()).collect();
+        topics.dedup();
         Ok(Self {
-            surveys: Surveys::start(cluster.clone(), &run.pipeline, flow.setting.halt.clone()),
+            surveys: Surveys::start(cluster.clone(), &run.pipeline, topics, flow.setting.halt.clone()),
             partitions: positions.into_iter().map(reading).collect(),
             activity: Activity::All,
             barrier: (CheckpointId { generation: claim.generation, sequence: 0 }, Instant::now()),
@@ -110,6 +116,7 @@ impl<'a> Source<'a> {
             unsaved: None,
             outdated: false,
             untried: run.versions().on_trial,
+            phase: Phase::Starting,
             handover,
             run,
             flow,
@@ -119,7 +126,7 @@ impl<'a> Source<'a> {
     }
 
     /// Reads until there is a reason to end, and sends the last barrier. None if the topics have changed.
-    pub fn run(mut self) -> Result<Option<Ending>> {
+    pub fn run(mut self, mut replayed: Replayed) -> Result<Option<Ending>> {
         // Whatever moved a position at the start is committed before any output.
         self.send_barrier(None);
         let ending = loop {
@@ -134,7 +141,7 @@ impl<'a> Source<'a> {
                     self.untried = false;
                     break Some(Ending::Finished);
                 }
-                _ => self.step()?,
+                _ => self.step(&mut replayed)?,
             }
         };
         self.send_barrier(Some(ending));
@@ -142,26 +149,31 @@ impl<'a> Source<'a> {
         Ok(ending)
     }
 
-    fn step(&mut self) -> Result<()> {
+    fn step(&mut self, replayed: &mut Replayed) -> Result<()> {
         let (records, bytes) = self.unsaved.unwrap_or_default();
         let room = if bytes < CHECKPOINT_BYTES { self.run.budget.load(Relaxed).saturating_sub(records) } else { 0 };
-        let until_due = self.interval.saturating_sub(self.barrier.1.elapsed());
+        let (until_due, is_paused) =
+            (self.interval.saturating_sub(self.barrier.1.elapsed()), self.run.handle.paused.load(Relaxed));
         if self.committed.load(Relaxed) == self.barrier.0.sequence {
-            let ready = lock(&self.handover.ready).take();
-            if let Some(ready) = ready {
-                self.swap(ready);
+            let phase = if is_paused && self.unsaved.is_none() { Phase::Paused } else { Phase::Running };
+            if self.phase != phase {
+                self.run.handle.enter(phase.clone());
+                self.phase = phase;
+            }
+            if self.serve_request(replayed)? {
                 return Ok(());
             }
             // A trial is not cut short for the next upgrade's sake.
             let is_wanted =
                 (self.untried || !self.run.versions().on_trial) && self.handover.wants_checkpoint.swap(false, Relaxed);
-            if is_wanted || self.unsaved.is_some() && (room == 0 || until_due.is_zero()) {
+            if is_wanted || self.unsaved.is_some() && (room == 0 || until_due.is_zero() || is_paused) {
                 self.send_barrier(None);
                 return Ok(());
             }
         }
-        if room == 0 {
-            thread::sleep(LINGER);
+        if room == 0 || is_paused {
+            self.surveys.take().inspect(|survey| self.report_ends(survey));
+            thread::sleep(if self.phase == Phase::Paused { WAIT / 4 } else { LINGER });
             return Ok(());
         }
 
@@ -233,6 +245,7 @@ impl<'a> Source<'a> {
 
     /// Finds the idle partitions. If all are, and the clock is to move time on, says so.
     fn take_in(&mut self, survey: Survey) -> Option<Activity> {
+        self.report_ends(&survey);
         let extents = survey.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |extent| (topic, extent)));
         let is_same = |(partition, (topic, _)): (&Reading, (&weir_core::positions::TopicExtent, _))| {
             partition.state.topic_id == topic.id
@@ -292,39 +305,70 @@ impl<'a> Source<'a> {
     /// `last` is Some for an attempt's last barrier.
     fn send_barrier(&mut self, last: Option<Option<Ending>>) {
         let mark = self.next_mark(last);
+        self.send(mark);
+    }
+
+    fn send(&mut self, mark: Mark) {
         let state = mark.plan.is_some().then(|| mark.state.clone());
         self.flow.barrier(mark, state);
     }
 
-    fn swap(&mut self, Ready { version, standbys, reply }: Ready) {
+    /// Between two checkpoints: makes a swap that is ready, or replays dead letters. False if neither is asked for.
+    fn serve_request(&mut self, replayed: &mut Replayed) -> Result<bool> {
+        let ready = lock(&self.handover.ready).take();
+        if let Some(ready) = ready {
+            self.swap(ready);
+            return Ok(true);
+        }
+        let Some((letters, reply)) = lock(&self.run.handle.replays).pop_front() else { return Ok(false) };
+        if !reply.is_closed() {
+            let (replaying, batches) = Replaying::begin(&self.flow, letters, replayed, reply);
+            *lock(&self.run.replaying) = Some(replaying);
+            self.untried &= batches.is_empty();
+            batches.into_iter().try_for_each(|batch| self.flow.submit(batch, Activity::All))?;
+            let mark = self.next_mark(None);
+            self.send(Mark { replayed: Some(replayed.clone()), ..mark });
+        }
+        Ok(true)
+    }
+
+    fn swap(&mut self, Ready { upgrade, version, standbys, replaces_trial, reply, _taken }: Ready) {
+        if replaces_trial && !self.untried {
+            // That version has had input since, so the request must be looked at again when its trial is over.
+            return lock(&self.run.handle.upgrades).push_front((upgrade, reply));
+        }
         let Some(standbys) = standbys else {
-            self.run.try_out(version);
+            self.run.try_out(version, upgrade.drop_state);
+            self.run.handle.enter(Phase::Starting);
             self.outdated = true;
-            _ = reply.send(Ok(Upgraded::Restarting));
-            return;
+            return drop(reply.send(Ok(Upgraded::Restarting)));
         };
         let (mark, mut operators) = (self.next_mark(None), standbys.keys().cloned().collect::<Vec<_>>());
+        let is_cold = standbys.values().flatten().any(|standby| standby.is_cold);
         operators.sort();
-        self.run.try_out(version.clone());
+        self.run.try_out(version.clone(), Vec::new());
         self.untried = true;
         let state = mark.state.clone();
         let pause = self.flow.swap(mark, &state, version, standbys);
-        self.run
-            .host
-            .workers
-            .io()
-            .spawn(async move { pause.await.map(|pause| reply.send(Ok(Upgraded::Swapped { operators, pause }))) });
+        let answer = move |pause| reply.send(Ok(Upgraded::Swapped { operators, pause, is_cold })).is_ok();
+        self.run.host.workers.io().spawn(async move { pause.await.map(answer) });
     }
 
     fn next_mark(&mut self, last: Option<Option<Ending>>) -> Mark {
         self.barrier = (CheckpointId { sequence: self.barrier.0.sequence + 1, ..self.barrier.0 }, Instant::now());
         self.unsaved = None;
         Mark {
-            state: Arc::new(StateWriter::new(self.run.store.clone(), self.barrier.0)),
+            state: Arc::new(StateWriter::new(self.run.stored.store.clone(), self.barrier.0)),
             positions: self.partitions.iter().map(|partition| partition.state.clone()).collect(),
             plan: (!self.untried).then(|| self.flow.setting.version.plan.clone()),
+            replayed: None,
             last,
         }
+    }
+
+    fn report_ends(&self, survey: &Survey) {
+        let ends = survey.topics.iter().flat_map(|topic| &topic.partitions).map(|extent| extent.end.0 as u64);
+        self.run.handle.ends.store(ends.sum(), Relaxed);
     }
 
     fn report_progress(&self) {

@@ -13,6 +13,9 @@ use weir_io::{Fault, kafka::Cluster};
 
 use crate::{halt::Halt, lock};
 
+/// How often to look for new topics that match the pipeline's pattern.
+const LISTING_PERIOD: Duration = Duration::from_secs(5);
+
 pub struct Survey {
     /// When it was asked for.
     pub at: Instant,
@@ -24,15 +27,18 @@ pub struct Survey {
 pub struct Surveys(Arc<Mutex<Option<Survey>>>);
 
 impl Surveys {
-    pub fn start(cluster: Arc<Cluster>, pipeline: &Pipeline, halt: Halt) -> Self {
+    pub fn start(cluster: Arc<Cluster>, pipeline: &Pipeline, mut names: Vec<String>, halt: Halt) -> Self {
         let latest = Arc::<Mutex<Option<Survey>>>::default();
-        let (inbox, topics) = (latest.clone(), pipeline.source.topics.clone());
-        let idle = topics.iter().map(|topic| topic.time.idle).min().unwrap_or_default();
+        let (inbox, pipeline, span) = (latest.clone(), pipeline.clone(), tracing::Span::current());
+        let idle = pipeline.source.topics.iter().map(|topic| topic.time.idle).min().unwrap_or_default();
         let period = (idle / 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
         let survey = move || {
-            let (names, mut away): (Vec<&str>, _) = (topics.iter().map(|topic| &*topic.name).collect(), false);
+            let (_span, mut away, mut listed) = (span.entered(), false, Instant::now());
             while halt.check().is_ok() {
                 let (at, clock) = (Instant::now(), crate::now());
+                if listed.elapsed() > LISTING_PERIOD {
+                    (names, listed) = (cluster.source_topics(&pipeline).unwrap_or(names), at);
+                }
                 match (cluster.extents(&names), cluster.complaint()) {
                     (Ok(topics), _) => {
                         *lock(&inbox) = Some(Survey { at, clock, topics });

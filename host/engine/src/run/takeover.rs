@@ -1,36 +1,30 @@
 //! The start of a run, and of each attempt: claim the pipeline, fence its last producer, and only then read
 //! where it stands.
 
-use std::sync::{Arc, Mutex, atomic::AtomicUsize};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use weir_core::{
     batch::Partition,
-    checkpoint::{CheckpointId, CommitRecord, Manifest, PartitionState},
-    pipeline::{Operator, Pipeline},
+    checkpoint::{CheckpointId, Manifest, PartitionState},
+    pipeline::Pipeline,
     positions::TopicExtent,
-    recovery::{self, Committed, Decision, Doubt, Facts, InRedis},
     time::{START_OF_TIME, Watermarks},
 };
 use weir_io::{
     Fault, Result,
     kafka::{self, Cluster, Destinations, LastCommit, Writer},
-    redis::Ledger,
     store::StateStore,
 };
 
-use super::{Handle, Host, Options, Run, Versions, placing::partitions_of};
+use super::{Handle, Options, Run, Versions, placing::partitions_of};
 use crate::{
-    Error, Plan,
+    Error, Host, Stored,
     flow::{Snapshot, Version},
-    savepoints::Savepoints,
+    stored::plan_from,
 };
-
-/// What makes this host the pipeline's owner.
-pub struct Claim {
-    pub deployment: String,
-    pub generation: u64,
-    pub token: String,
-}
 
 /// Where an attempt begins.
 pub struct Takeover {
@@ -47,10 +41,6 @@ pub struct Takeover {
     pub snapshot: Snapshot,
 }
 
-pub fn replaced() -> Fault {
-    Fault::fatal("another host has taken this pipeline over, so this one stops")
-}
-
 impl<'a> Run<'a> {
     /// Checks the pipeline, without any server.
     pub fn prepare(
@@ -59,29 +49,26 @@ impl<'a> Run<'a> {
         options: &'a Options,
         handle: &'a Handle,
     ) -> Result<Self, Error> {
-        let store = StateStore::open(&host.state, &pipeline.name)?;
-        let savepoint = options
-            .from_savepoint
-            .as_deref()
-            .map(|which| Savepoints::of(host, &pipeline.name)?.find(which))
-            .transpose()?;
+        let stored = Stored::of(host, &pipeline.name)?;
+        let savepoint = options.from_savepoint.as_deref().map(|which| stored.find_savepoint(which)).transpose()?;
         // A file in the folder may be broken or gone, and the pinned one be fine.
-        let plan = match Plan::new(pipeline, |operator| host.library.find(&operator.plugin)) {
-            Err(mistake) if !options.upgrade => {
-                let newest = host.workers.io().block_on(store.newest_manifest(|_| true))?;
+        let plan = match stored.plan(pipeline, &options.upgrade.clone().unwrap_or_default()) {
+            Err(mistake) if options.upgrade.is_none() => {
+                let newest = host.wait(stored.store.newest_manifest(|_| true))?;
                 let saved = savepoint.iter().map(|found| (&found.store, &found.savepoint.manifest));
-                let mut pinning = newest.iter().map(|newest| (&store, newest)).chain(saved);
+                let mut pinning = newest.iter().map(|newest| (&stored.store, newest)).chain(saved);
                 pinning
-                    .find_map(|(store, checkpoint)| pinned_plan(host, pipeline, store, checkpoint).ok())
+                    .find_map(|(store, checkpoint)| plan_from(host, store, pipeline, &checkpoint.pins()).ok())
                     .ok_or(mistake)?
             }
             plan => plan?,
         };
-        let running = Version::new(plan, &host.redis, None)?;
+        let (running, is_upgrade) = (Version::new(plan, &host.redis, None)?, options.upgrade.is_some());
+        let drop_state = options.drop_state.clone();
         Ok(Self {
-            versions: Mutex::new(Versions { running, is_upgrade: options.upgrade, on_trial: false, fallback: None }),
+            versions: Mutex::new(Versions { running, is_upgrade, on_trial: false, fallback: None, drop_state }),
+            replaying: Mutex::default(),
             pipeline: pipeline.clone(),
-            ledger: Ledger::new(host.redis.clone(), &pipeline.name),
             savepoint,
             culprit: None,
             suspects: Default::default(),
@@ -93,34 +80,28 @@ impl<'a> Run<'a> {
             host,
             options,
             handle,
-            store,
+            stored,
         })
     }
 
     /// None if the pipeline is finished and has nothing left to do.
     pub fn take_over(&mut self) -> Result<Option<Takeover>, Error> {
-        let (host, pipeline, io) = (self.host, &self.pipeline.clone(), self.host.workers.io());
-        let cluster = Arc::new(self.connect()?);
-        let topics: Vec<&str> = pipeline.source.topics.iter().map(|topic| &*topic.name).collect();
-        let extents = cluster.extents(&topics)?;
-        if self.claim.is_none() {
-            self.look_before_fencing(&cluster, &extents)?;
-        }
-
-        let widest = extents.iter().map(|topic| topic.partitions.len()).max().unwrap_or(1);
-        let destinations = kafka::prepare_topics(&cluster, io, pipeline, widest as i32)?;
-        self.claim = Some(io.block_on(self.claim())?);
+        let (host, pipeline) = (self.host, &self.pipeline.clone());
+        let (cluster, extents) = self.look_around()?;
+        let (cluster, topics) = (Arc::new(cluster), extents.iter().map(|topic| &*topic.name).collect::<Vec<_>>());
+        let destinations = kafka::prepare_topics(&cluster, host.workers.io(), pipeline, &extents)?;
+        let waits = || !self.handle.stop.is_cancelled();
+        self.claim = Some(host.wait(self.stored.claim(self.claim.as_ref(), self.moved_after, waits))?);
         let all: Vec<_> =
             destinations.sinks.iter().chain([&destinations.dead_letters, &destinations.commits]).collect();
-        let timeout = host.kafka.transaction_timeout(pipeline.checkpoint_interval);
-        let writer = Writer::fence(&cluster, &format!("weir-{}-0", pipeline.name), timeout, &all)?;
+        let writer = self.stored.fence(&cluster, pipeline.checkpoint_interval, &all)?;
         let last = self.recover(&cluster)?;
         let parent = last.as_ref().map(|last| last.id);
         let imported =
             self.pending_savepoint(last.as_ref()).map(|found| self.import(found, last.as_ref())).transpose()?;
         let base = imported.or(last).map(Arc::new);
 
-        let stored = match &base {
+        let stored = match base.as_ref().filter(|base| !base.partitions.is_empty()) {
             Some(base) => base.partitions.clone(),
             None => self.first_positions(&cluster, &extents)?,
         };
@@ -130,21 +111,21 @@ impl<'a> Run<'a> {
             return self.refuse_more(finished, &extents).map(|()| None);
         }
         if let Some(base) = &base {
-            self.adopt_plugins(base, &self.store)?;
+            self.adopt_plugins(base, &self.stored.store)?;
         }
         let plan = self.versions().running.plan.clone();
         self.versions().on_trial = base.as_ref().is_some_and(|base| !plan.wrote(base));
-        for operator in &plan.operators {
-            io.block_on(self.store.put_plugin(&operator.plugin.pin, &operator.plugin.binary))?;
-        }
+        self.stored.keep_plugins(&plan)?;
         let positions = self.positions(&stored, &extents)?;
         self.set_bounds(&cluster, &positions)?;
+        let ends = extents.iter().flat_map(|topic| &topic.partitions).map(|extent| extent.end.0 as u64);
+        self.handle.ends.store(ends.sum(), Relaxed);
 
         let partition = |state: &PartitionState| {
-            let topic = topics.iter().position(|&topic| topic == state.topic).expect("one of the topics");
+            let topic = pipeline.source_index(&state.topic).expect("one of the topics");
             Partition { topic, topic_name: state.topic.as_str().into(), number: state.partition }
         };
-        let inherited = base.as_ref().map(|base| plan.inherit(base, &self.options.drop_state)).transpose()?;
+        let inherited = base.as_ref().map(|base| plan.inherit(base, &self.versions().drop_state)).transpose()?;
         let (operators, dropped) = inherited.unwrap_or_default();
         dropped.iter().for_each(|id| tracing::warn!("dropping the state of `{id}`, as --drop-state allows"));
         let snapshot = Snapshot {
@@ -160,6 +141,16 @@ impl<'a> Run<'a> {
         };
         let partitions = positions.iter().map(partition).collect();
         Ok(Some(Takeover { cluster, writer, destinations, parent, base, positions, partitions, snapshot }))
+    }
+
+    /// Connects, and finds the source topics. Before the first claim it also refuses what it can.
+    pub fn look_around(&mut self) -> Result<(Cluster, Vec<TopicExtent>), Error> {
+        let cluster = self.connect()?;
+        let extents = cluster.extents(&cluster.source_topics(&self.pipeline)?)?;
+        if self.claim.is_none() {
+            self.look_before_fencing(&cluster, &extents)?;
+        }
+        Ok((cluster, extents))
     }
 
     /// Reaches Kafka, and names every server that cannot be reached.
@@ -181,10 +172,10 @@ impl<'a> Run<'a> {
 
     /// Refuses what is sure to be refused later, while a host that is running the pipeline is still unharmed.
     fn look_before_fencing(&mut self, cluster: &Cluster, extents: &[TopicExtent]) -> Result<(), Error> {
-        let (io, name) = (self.host.workers.io(), &self.pipeline.name);
-        let redis = io.block_on(self.ledger.read())?;
-        let Some(commit) = kafka::last_commit(cluster, &self.pipeline.commit_topic(), LastCommit::Visible)? else {
-            self.decide(io.block_on(self.facts(None, redis))?)?;
+        let (io, stored) = (self.host.workers.io(), &self.stored);
+        let redis = io.block_on(stored.ledger.read())?;
+        let Some(commit) = stored.last_commit(cluster, LastCommit::Visible)? else {
+            stored.decide(io.block_on(stored.facts(None, redis))?)?;
             let group = &self.pipeline.source.mirror_group;
             if cluster.group_offsets(group, &partitions_of(extents))?.iter().any(Option::is_some) {
                 return Err(Fault::fatal(format_args!(
@@ -196,124 +187,44 @@ impl<'a> Run<'a> {
             }
             return self.savepoint.as_ref().map_or(Ok(()), |found| self.check_savepoint(found, extents));
         };
-        let deployment = io.block_on(self.store.deployment())?;
-        if self.is_moving(&commit, deployment.as_ref()) {
+        if self.is_moving(&commit, io.block_on(stored.store.deployment())?.as_ref()) {
             self.moved_after = commit.checkpoint.generation;
-        } else if deployment.as_ref() != Some(&commit.deployment) {
-            return Err(Fault::fatal(format_args!(
-                "a pipeline named {name} has committed to this Kafka from another state store than {}. If that is this \
-                 pipeline, point --state at its store. If it is another deployment, or its store is lost, give this \
-                 pipeline another name",
-                self.host.state
-            ))
-            .into());
+        } else {
+            stored.check_deployment(&commit)?;
         }
         let manifest =
-            io.block_on(self.store.manifest(commit.checkpoint))?.and_then(|bytes| Manifest::decode(&bytes).ok());
+            io.block_on(stored.store.manifest(commit.checkpoint))?.and_then(|bytes| Manifest::decode(&bytes).ok());
         match (self.pending_savepoint(manifest.as_ref()), manifest) {
             // The running host has cleaned it up already, so it is not known whether the savepoint was applied.
             (_, None) if self.moved_after == 0 => Ok(()),
             (Some(found), _) => self.check_savepoint(found, extents),
-            (None, Some(manifest)) if !manifest.finished => self.adopt_plugins(&manifest, &self.store),
+            (None, Some(manifest)) if !manifest.finished => self.adopt_plugins(&manifest, &stored.store),
             _ => Ok(()),
-        }
-    }
-
-    async fn claim(&self) -> Result<Claim> {
-        // A fenced producer cannot tell a time-out from a successor. These can, so that it does not fence back.
-        if let Some(claim) = &self.claim
-            && self.ledger.is_superseded(&claim.token).await?
-        {
-            return Err(replaced());
-        }
-        let deployment = self.store.ensure_deployment().await?;
-        let generation = self
-            .store
-            .claim_generation(self.claim.as_ref().map(|claim| claim.generation), self.moved_after)
-            .await?
-            .ok_or_else(replaced)?;
-        // The generation is ours now even if Redis fails, so try until it answers.
-        loop {
-            match self.ledger.claim(generation).await {
-                Err(fault) if self.claim.is_some() && !self.handle.stop.is_cancelled() => {
-                    tracing::warn!("waiting for {fault}")
-                }
-                token => return Ok(Claim { deployment, generation, token: token? }),
-            }
-            tokio::time::sleep(super::BACK_OFF.1).await;
         }
     }
 
     /// The last committed checkpoint, with Redis brought up to it.
     fn recover(&self, cluster: &Cluster) -> Result<Option<Manifest>> {
-        let record = kafka::last_commit(cluster, &self.pipeline.commit_topic(), LastCommit::Final)?;
-        if record
-            .as_ref()
-            .is_some_and(|record| self.is_moving(record, self.claim.as_ref().map(|claim| &claim.deployment)))
-        {
+        let (claim, record) =
+            (self.claim.as_ref().expect("claimed"), self.stored.last_commit(cluster, LastCommit::Final)?);
+        if record.as_ref().is_some_and(|record| self.is_moving(record, Some(&claim.deployment))) {
             return Ok(None);
         }
-        self.host.workers.io().block_on(async {
-            let token = &self.claim.as_ref().expect("claimed").token;
-            let facts = self.facts(record.clone(), self.ledger.read().await?).await?;
-            // If a later host is at work, the facts may be from different moments.
-            if self.ledger.is_superseded(token).await? {
-                return Err(replaced());
-            }
-            let manifest = match self.decide(facts)? {
-                Decision::FirstStart => return Ok(None),
-                Decision::Resume(manifest) => manifest,
-                Decision::CatchUp(manifest) => {
-                    tracing::info!("Redis was behind Kafka; bringing it up to checkpoint {}", manifest.id);
-                    let state = InRedis::of(&manifest, &record.expect("there is a commit").manifest_sha256);
-                    self.ledger.record(token, &state).await?.then_some(manifest).ok_or_else(replaced)?
-                }
-            };
-            self.handle.settle(manifest.id);
-            Ok(Some(manifest))
-        })
-    }
-
-    async fn facts(&self, record: Option<CommitRecord>, redis: InRedis) -> Result<Facts> {
-        let Some(record) = record else {
-            let manifest = self.store.newest_manifest(|manifest| manifest.parent.is_some()).await?;
-            return Ok(Facts { commit: None, redis, manifest_with_parent: manifest.map(|manifest| manifest.id) });
-        };
-        let commit = Committed { manifest: self.store.manifest(record.checkpoint).await?, record };
-        Ok(Facts { commit: Some(commit), redis, manifest_with_parent: None })
-    }
-
-    fn decide(&self, facts: Facts) -> Result<Decision> {
-        recovery::decide(facts)
-            .map_err(|doubt: Doubt| Fault::fatal(doubt.to_string().replace("NAME", &self.pipeline.name)))
+        Ok(self.host.wait(self.stored.recover(claim, record))?.inspect(|manifest| self.handle.settle(manifest.id)))
     }
 
     /// Takes the plugins that a checkpoint pins, unless told to upgrade, and checks that they can read its state.
     pub fn adopt_plugins(&self, checkpoint: &Manifest, store: &StateStore) -> Result<(), Error> {
-        let mut versions = self.versions();
-        let operators = versions.running.plan.operators.iter();
-        let changed = operators
-            .filter(|operator| pin_of(checkpoint, &operator.spec).is_some_and(|pin| *pin != operator.plugin.pin));
-        let changed = changed.map(|operator| &*operator.spec.id).collect::<Vec<_>>().join("`, `");
+        let (mut versions, pins) = (self.versions(), checkpoint.pins());
+        let changed = versions.running.plan.pins().into_iter();
+        let changed = changed.filter(|(id, own)| pins.get(id).is_some_and(|pin| pin.name == own.name && pin != own));
+        let changed = changed.map(|(id, _)| id).collect::<Vec<_>>().join("`, `");
         if !changed.is_empty() && !versions.is_upgrade {
             tracing::warn!(
                 "keeping the checkpoint's plugin for `{changed}`; to take the one that is here now, pass --upgrade"
             );
-            versions.running.plan = Arc::new(pinned_plan(self.host, &self.pipeline, store, checkpoint)?);
+            versions.running.plan = Arc::new(plan_from(self.host, store, &self.pipeline, &pins)?);
         }
-        Ok(versions.running.plan.inherit(checkpoint, &self.options.drop_state).map(drop)?)
+        Ok(versions.running.plan.inherit(checkpoint, &versions.drop_state).map(drop)?)
     }
-}
-
-fn pin_of<'m>(checkpoint: &'m Manifest, operator: &Operator) -> Option<&'m weir_core::plugin::PluginPin> {
-    let stored = checkpoint.operators.iter().find(|stored| stored.id == operator.id)?;
-    (stored.plugin.name == operator.plugin).then_some(&stored.plugin)
-}
-
-fn pinned_plan(host: &Host, pipeline: &Pipeline, store: &StateStore, checkpoint: &Manifest) -> Result<Plan, Error> {
-    let load = |operator: &Operator| match pin_of(checkpoint, operator) {
-        Some(pin) => host.library.compile(&pin.name, host.workers.io().block_on(store.plugin(pin))?),
-        None => host.library.find(&operator.plugin),
-    };
-    Ok(Plan::new(pipeline, load)?)
 }

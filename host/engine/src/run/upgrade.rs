@@ -10,21 +10,17 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    thread,
     time::{Duration, Instant},
 };
 
 use tokio::sync::oneshot;
-use weir_core::{
-    batch::Partition,
-    checkpoint::Manifest,
-    pipeline::{Mistake, Pipeline},
-};
+use tokio_util::sync::CancellationToken;
+use weir_core::{batch::Partition, checkpoint::Manifest, pipeline::Mistake};
 use weir_io::Fault;
 
-use super::{Run, followers::Commits};
+use super::{Run, Upgrade, Upgraded, followers::Commits, handle::Reply};
 use crate::{
-    Error, Plan,
+    Error,
     flow::{Standby, Standbys, Version},
     halt::Halt,
     lock,
@@ -34,25 +30,8 @@ use crate::{
 /// Catching up ends when a round takes less than this, or is no shorter than the one before.
 const SMALL_ROUND: Duration = Duration::from_millis(10);
 const MOST_ROUNDS: usize = 50;
-const POLL: Duration = Duration::from_millis(20);
-
-/// A request to run this pipeline from now on, with the plugins that are in the library now.
-pub struct Upgrade {
-    pub pipeline: Pipeline,
-    pub reply: oneshot::Sender<Result<Upgraded, Error>>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Upgraded {
-    Unchanged,
-    /// `pause` is the longest time for which a swapped operator took no records.
-    Swapped {
-        operators: Vec<String>,
-        pause: Duration,
-    },
-    /// More than operators and tables changed, so the pipeline goes on from a checkpoint, with new clients.
-    Restarting,
-}
+/// About how many times its snapshot's size a shard takes in memory, until one has been restored.
+const IN_MEMORY: u64 = 4;
 
 /// Between the upgrader and the source.
 #[derive(Default)]
@@ -60,14 +39,19 @@ pub struct Handover {
     pub wants_checkpoint: AtomicBool,
     pub ready: Mutex<Option<Ready>>,
     /// The source has sent its last barrier.
-    pub closed: AtomicBool,
+    pub closed: CancellationToken,
 }
 
 pub struct Ready {
+    pub upgrade: Upgrade,
     pub version: Version,
     /// None if the attempt is to end, and the next to start with this version.
     pub standbys: Option<Standbys>,
-    pub reply: oneshot::Sender<Result<Upgraded, Error>>,
+    /// It was checked against the last checkpoint, and not against the running version, which was on trial.
+    pub replaces_trial: bool,
+    pub reply: Reply<Upgraded>,
+    /// The upgrader waits until this is dropped.
+    pub _taken: oneshot::Sender<()>,
 }
 
 pub struct Upgrader<'a> {
@@ -80,106 +64,132 @@ pub struct Upgrader<'a> {
 
 impl Upgrader<'_> {
     /// Serves requests until the attempt ends.
-    pub fn run(mut self) {
+    pub fn run(self) {
+        let handle = self.run.handle;
         while self.check().is_ok() {
-            let is_busy = lock(&self.handover.ready).is_some();
-            let Some(Upgrade { pipeline, reply }) =
-                (!is_busy).then(|| lock(&self.run.handle.upgrades).pop_front()).flatten()
-            else {
-                thread::sleep(POLL);
+            let Some((upgrade, reply)) = lock(&handle.upgrades).pop_front() else {
+                _ = self.wait(handle.upgrade_asked.notified());
                 continue;
             };
-            match self.prepare(&pipeline) {
-                Ok(Some((version, standbys))) => *lock(&self.handover.ready) = Some(Ready { version, standbys, reply }),
+            if reply.is_closed() {
+                continue;
+            }
+            match self.prepare(&upgrade) {
+                Ok(Some((version, standbys, replaces_trial))) => {
+                    let (_taken, taken) = oneshot::channel();
+                    *lock(&self.handover.ready) =
+                        Some(Ready { upgrade, version, standbys, replaces_trial, reply, _taken });
+                    _ = self.wait(taken);
+                }
                 Ok(None) => _ = reply.send(Ok(Upgraded::Unchanged)),
                 Err(error) => _ = reply.send(Err(error)),
             }
         }
     }
 
-    /// None if there is nothing to change.
-    fn prepare(&mut self, pipeline: &Pipeline) -> Result<Option<(Version, Option<Standbys>)>, Error> {
+    /// What [`Ready`] needs. None if there is nothing to change.
+    fn prepare(&self, upgrade: &Upgrade) -> Result<Option<(Version, Option<Standbys>, bool)>, Error> {
         let (host, running) = (self.run.host, self.run.versions().running.clone());
+        let Upgrade { pipeline, pins, drop_state } = upgrade;
         if pipeline.name != running.plan.pipeline.name {
             return Err(Mistake::new(["name"], "a running pipeline cannot be renamed").into());
         }
-        let plan = Plan::new(pipeline, |operator| host.library.find(&operator.plugin))?;
-        let version = Version::new(plan, &host.redis, Some(&running))?;
-        let (plan, io) = (&version.plan, host.workers.io());
+        let version = Version::new(self.run.stored.plan(pipeline, pins)?, &host.redis, Some(&running))?;
+        let plan = &version.plan;
         let changed: Vec<_> =
             plan.operators.iter().filter(|new| !running.plan.operators.iter().any(|old| old.is_same_as(new))).collect();
         if changed.is_empty() && *pipeline == running.plan.pipeline {
             return Ok(None);
         }
-        plan.check_succeeds(&running.plan)?;
-        io.block_on(version.probe())?;
+        host.wait(version.probe())?;
 
+        // This waits for the end of a trial that has had input.
         let mut checkpoint = self.checkpoint()?;
-        if self.run.versions().on_trial {
-            return Err(Fault::fatal("the last upgrade is on trial until it has had input; try again then").into());
-        }
+        let replaces_trial = self.run.versions().on_trial;
+        let mut drops_state = !replaces_trial && !plan.succeed(&running.plan, drop_state)?.is_empty();
         // State from before the last migration is rewritten by and by. This hurries that, and waits for it.
-        while checkpoint.is_migrating() && plan.inherit(&checkpoint, &[]).is_err() {
+        while !replaces_trial && !drops_state && checkpoint.is_migrating() && plan.inherit(&checkpoint, &[]).is_err() {
             checkpoint = self.checkpoint()?;
         }
-        plan.inherit(&checkpoint, &[])?;
-        changed.iter().try_for_each(|operator| {
-            io.block_on(self.run.store.put_plugin(&operator.plugin.pin, &operator.plugin.binary))
-        })?;
-        if !pipeline.has_surroundings_of(&running.plan.pipeline) {
-            return Ok(Some((version, None)));
-        }
+        drops_state |= !plan.inherit(&checkpoint, drop_state)?.1.is_empty();
+        self.run.stored.keep_plugins(plan)?;
+        let is_swap = !replaces_trial && !drops_state && pipeline.has_surroundings_of(&running.plan.pipeline);
+        let standbys = is_swap.then(|| self.restore(&changed, checkpoint)).transpose()?;
+        Ok(Some((version.clone(), standbys, replaces_trial)))
+    }
 
-        let open = |operator: &OperatorPlan| {
-            operator
-                .shard_names(&self.partitions, host.workers.threads())
-                .into_iter()
-                .map(|name| Standby::open(operator, name))
-                .collect::<Result<Vec<_>, _>>()
-        };
-        let mut standbys = changed.iter().map(|&operator| open(operator)).collect::<Result<Vec<_>, _>>()?;
+    /// Restores new shards for these operators, and has them follow checkpoints until those are small.
+    fn restore(&self, operators: &[&OperatorPlan], mut checkpoint: Arc<Manifest>) -> Result<Standbys, Fault> {
+        let mut standbys = Vec::new();
+        for &operator in operators {
+            for name in operator.shard_names(&self.partitions, self.run.host.workers.threads()) {
+                standbys.push((operator, Standby::open(operator, name)?));
+            }
+        }
         let mut previous = Duration::MAX;
         for _ in 0..MOST_ROUNDS {
             let started = Instant::now();
-            for (operator, standby) in changed
-                .iter()
-                .zip(&mut standbys)
-                .flat_map(|(operator, shards)| shards.iter_mut().map(move |shard| (operator, shard)))
-            {
-                self.check()?;
-                let chain = standby.chain_in(operator, &checkpoint.operators);
-                io.block_on(standby.follow(operator, &self.run.store, &chain, checkpoint.watermark, &HashMap::new()))?;
-            }
+            let is_warm = self.follow(&mut standbys, &checkpoint)?;
             let took = started.elapsed();
-            if took < SMALL_ROUND || took >= std::mem::replace(&mut previous, took) {
+            if !is_warm || took < SMALL_ROUND || took >= std::mem::replace(&mut previous, took) {
                 break;
             }
             checkpoint = self.checkpoint()?;
         }
-        let standbys = changed.iter().map(|operator| operator.spec.id.clone()).zip(standbys).collect();
-        Ok(Some((version.clone(), Some(standbys))))
+        let mut by_id = Standbys::new();
+        standbys
+            .into_iter()
+            .for_each(|(operator, standby)| by_id.entry(operator.spec.id.clone()).or_default().push(standby));
+        Ok(by_id)
+    }
+
+    /// Brings each up to a checkpoint. If memory runs short, all are left cold and this gives false; each is still
+    /// restored once, where one fits, so that a state which cannot migrate is refused.
+    fn follow(&self, standbys: &mut [(&OperatorPlan, Standby)], checkpoint: &Manifest) -> Result<bool, Fault> {
+        let (host, store, mut is_warm, mut largest) = (self.run.host, &self.run.stored.store, true, None);
+        for index in 0..standbys.len() {
+            self.check()?;
+            let chain = standbys[index].1.chain_in(standbys[index].0, &checkpoint.operators);
+            // Twice that, since the running shards grow too.
+            let needed = largest.unwrap_or(chain.size * IN_MEMORY).max(chain.size) * 2;
+            let fits = || chain.links.is_empty() || host.library.room(&self.run.pipeline.name) >= needed;
+            if is_warm && !fits() {
+                is_warm = false;
+                standbys.iter_mut().try_for_each(|(operator, standby)| standby.cool(operator))?;
+            }
+            let (operator, standby) = &mut standbys[index];
+            if is_warm || fits() {
+                host.wait(standby.follow(operator, store, &chain, checkpoint.watermark, &HashMap::new()))?;
+                largest = largest.max(Some(standby.memory()));
+            }
+            if !is_warm {
+                standby.cool(operator)?;
+            }
+        }
+        Ok(is_warm)
     }
 
     /// Has a checkpoint taken now, and gives the next that commits, safe from clean-up.
-    fn checkpoint(&mut self) -> Result<Arc<Manifest>, Fault> {
-        self.commits.mark_unchanged();
+    fn checkpoint(&self) -> Result<Arc<Manifest>, Fault> {
+        let mut commits = self.commits.clone();
+        commits.mark_unchanged();
         self.handover.wants_checkpoint.store(true, Relaxed);
-        loop {
-            self.check()?;
-            let changed =
-                self.run.host.workers.io().block_on(async { tokio::time::timeout(POLL, self.commits.changed()).await });
-            if let (Ok(Ok(())), Some((manifest, _))) = (changed, self.commits.borrow().clone()) {
-                return Ok(self.run.store.hold(&manifest));
-            }
-        }
+        self.wait(commits.changed())?.map_err(|_| interrupted())?;
+        let (manifest, _) = commits.borrow().clone().ok_or_else(interrupted)?;
+        Ok(self.run.stored.store.hold(&manifest))
+    }
+
+    /// Blocks on a future, unless the attempt ends first.
+    fn wait<T>(&self, future: impl Future<Output = T>) -> Result<T, Fault> {
+        let waited = self.run.host.wait(self.halt.or(self.handover.closed.run_until_cancelled(future)));
+        waited.ok().flatten().ok_or_else(interrupted)
     }
 
     fn check(&self) -> Result<(), Fault> {
-        let is_over = self.handover.closed.load(Relaxed) || self.halt.check().is_err();
-        if is_over {
-            Err(Fault::passing("the pipeline stopped or went back to its last checkpoint; try again"))
-        } else {
-            Ok(())
-        }
+        if self.handover.closed.is_cancelled() || self.halt.check().is_err() { Err(interrupted()) } else { Ok(()) }
     }
+}
+
+fn interrupted() -> Fault {
+    Fault::passing("the pipeline stopped or went back to its last checkpoint; try again")
 }

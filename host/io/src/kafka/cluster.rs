@@ -11,7 +11,8 @@ use rdkafka::{
 };
 use weir_core::{
     Millis,
-    checkpoint::{Offset, PartitionState},
+    checkpoint::{Manifest, Offset},
+    pipeline::Pipeline,
     positions::{Extent, TopicExtent},
 };
 
@@ -67,8 +68,28 @@ impl Cluster {
         self.client.context().take()
     }
 
+    pub fn id(&self) -> Option<String> {
+        self.client.client().fetch_cluster_id(REQUEST_TIMEOUT)
+    }
+
+    /// The topics that a pipeline names, or else those that match its pattern now, sorted.
+    pub fn source_topics(&self, pipeline: &Pipeline) -> Result<Vec<String>> {
+        let Some(pattern) = &pipeline.source.pattern else {
+            return Ok(pipeline.source.topics.iter().map(|topic| topic.name.clone()).collect());
+        };
+        let all = self.client.fetch_metadata(None, REQUEST_TIMEOUT).or_fault("listing topics")?;
+        let names = all.topics().iter().map(|topic| topic.name()).filter(|name| pipeline.source_index(name).is_some());
+        let mut names: Vec<String> = names.map(str::to_owned).collect();
+        names.sort();
+        if names.is_empty() {
+            return Err(Fault::passing(format_args!("no topic in Kafka matches {}", pattern.text)));
+        }
+        Ok(names)
+    }
+
     /// Those of the topics that exist.
-    pub fn describe(&self, topics: &[&str]) -> Result<HashMap<String, TopicShape>> {
+    pub fn describe(&self, topics: &[impl AsRef<str>]) -> Result<HashMap<String, TopicShape>> {
+        let topics: &[&str] = &topics.iter().map(AsRef::as_ref).collect::<Vec<_>>();
         // SAFETY: the client outlives the call.
         unsafe { admin::describe_topics(self.client.client().native_ptr(), topics) }
     }
@@ -95,10 +116,10 @@ impl Cluster {
     }
 
     /// The id and the offsets of each topic. One that does not exist is fatal.
-    pub fn extents(&self, topics: &[&str]) -> Result<Vec<TopicExtent>> {
+    pub fn extents(&self, topics: &[impl AsRef<str>]) -> Result<Vec<TopicExtent>> {
         let shapes = self.describe(topics)?;
         let mut extents = Vec::new();
-        for &name in topics {
+        for name in topics.iter().map(AsRef::as_ref) {
             let brokers = &self.settings.brokers;
             let missing = || Fault::fatal(format_args!("the source topic {name} does not exist in Kafka at {brokers}"));
             let shape = shapes.get(name).ok_or_else(missing)?;
@@ -126,10 +147,10 @@ impl Cluster {
         found.elements().into_iter().map(offset).collect()
     }
 
-    /// Copies positions to the group, for tools that show lag. Weir never reads them back.
-    pub fn mirror(&self, positions: &[PartitionState]) -> Result<()> {
+    /// Copies a checkpoint's positions to the group, for tools that show lag. Weir never reads them back.
+    pub fn mirror(&self, checkpoint: &Manifest) -> Result<()> {
         let list =
-            admin::partition_list(positions.iter().map(|state| (&*state.topic, state.partition, state.offset.0)));
+            admin::partition_list(checkpoint.positions().map(|state| (&*state.topic, state.partition, state.offset.0)));
         self.client
             .commit(&list, CommitMode::Sync)
             .or_fault(format_args!("mirroring offsets to the group {}", self.group))

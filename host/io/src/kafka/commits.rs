@@ -1,11 +1,9 @@
 //! Finds a pipeline's last commit record.
 
-use std::time::{Duration, Instant};
-
 use weir_core::checkpoint::{CommitRecord, Offset};
 
-use super::{Cluster, Event, Place, REQUEST_TIMEOUT, Reader};
-use crate::{Fault, OrFault, Result};
+use super::{Cluster, Place, scan};
+use crate::{OrFault, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum LastCommit {
@@ -37,26 +35,10 @@ pub fn last_commit(cluster: &Cluster, topic: &str, which: LastCommit) -> Result<
 }
 
 fn last_value(cluster: &Cluster, topic: &str, from: Offset, end: Offset) -> Result<Option<Vec<u8>>> {
-    if from >= end {
-        return Ok(None);
-    }
-    let mut reader = Reader::new(cluster, Duration::from_millis(2))?;
-    reader.assign([(topic, 0, from)].into_iter())?;
-    let (mut position, mut last, mut progressed) = (from, None, Instant::now());
-    while position < end {
-        reader.poll(usize::MAX, Duration::from_millis(2), |_, event| {
-            progressed = Instant::now();
-            match event {
-                Event::Record(record) => last = Some(record.value().unwrap_or_default().to_vec()),
-                Event::End(offset) => position = offset,
-                Event::OutOfRange => return Err(Fault::passing(format_args!("{topic} was cut while it was read"))),
-            }
-            Ok(())
-        })?;
-        if progressed.elapsed() > REQUEST_TIMEOUT {
-            return Err(Fault::passing(format_args!("{topic} cannot be read to its end; a transaction may be open")));
-        }
-    }
-    reader.close();
+    let mut last = None;
+    scan(cluster, topic, &[(0, from..end)], |_, record| {
+        last = Some(record.value().unwrap_or_default().to_vec());
+        Ok(true)
+    })?;
     Ok(last)
 }

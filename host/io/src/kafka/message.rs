@@ -82,13 +82,13 @@ impl Message {
     }
 
     #[inline]
-    fn timestamp(&self) -> Millis {
+    pub fn timestamp(&self) -> Millis {
         // SAFETY: the message is valid, and the type may be left out.
         unsafe { sys::rd_kafka_message_timestamp(self.raw(), ptr::null_mut()) }
     }
 
     #[inline]
-    fn key(&self) -> Option<&[u8]> {
+    pub fn key(&self) -> Option<&[u8]> {
         // SAFETY: the message owns this many bytes.
         unsafe { bytes(self.raw().key, self.raw().key_len) }
     }
@@ -100,7 +100,7 @@ impl Message {
     }
 
     #[inline]
-    fn headers(&self) -> impl Iterator<Item = Header<'_>> {
+    pub fn headers(&self) -> impl Iterator<Item = Header<'_>> {
         let mut headers = ptr::null_mut();
         // SAFETY: the message is valid. Without headers, the pointer stays null.
         unsafe { sys::rd_kafka_message_headers(self.raw(), &mut headers) };

@@ -7,6 +7,7 @@ mod cluster;
 mod commits;
 mod message;
 mod reader;
+mod scan;
 mod settings;
 mod topics;
 mod writer;
@@ -22,6 +23,7 @@ use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
 pub use reader::{Event, Reader};
+pub use scan::scan;
 pub use settings::Settings;
 pub use topics::{Destination, Destinations, prepare_topics};
 pub use writer::{Outgoing, Writer};
@@ -63,6 +65,7 @@ fn fault(doing: impl Display, code: Option<Code>, detail: impl Display) -> Fault
                 | Code::InvalidTransactionTimeout
                 | Code::InvalidTopic
                 | Code::InvalidConfig
+                | Code::InvalidReplicationFactor
                 | Code::PolicyViolation
                 | Code::UnsupportedVersion
                 | Code::UnsupportedFeature

@@ -16,6 +16,7 @@ use weir_core::{
     Millis,
     batch::{Header, MAX_RECORD_BYTES},
     pipeline::Pipeline,
+    positions::TopicExtent,
 };
 use weir_wit::duration::DAY;
 
@@ -60,11 +61,16 @@ impl Configs {
     }
 }
 
-/// `partitions` is how many a new sink topic gets.
-pub fn prepare_topics(cluster: &Cluster, io: &Handle, pipeline: &Pipeline, partitions: i32) -> Result<Destinations> {
+/// `sources` are the topics that the pipeline reads, which new ones take after.
+pub fn prepare_topics(
+    cluster: &Cluster,
+    io: &Handle,
+    pipeline: &Pipeline,
+    sources: &[TopicExtent],
+) -> Result<Destinations> {
     let admin: AdminClient<DefaultClientContext> =
         cluster.settings.config([]).create().or_fatal("the Kafka settings")?;
-    let prepared = prepare(cluster, io, &admin, pipeline, partitions);
+    let prepared = prepare(cluster, io, &admin, pipeline, sources);
     // Dropping it waits for its thread's next poll.
     thread::spawn(move || drop(admin));
     prepared
@@ -75,7 +81,7 @@ fn prepare(
     io: &Handle,
     admin: &AdminClient<DefaultClientContext>,
     pipeline: &Pipeline,
-    partitions: i32,
+    sources: &[TopicExtent],
 ) -> Result<Destinations> {
     let commit_topic = pipeline.commit_topic();
     let names: Vec<&str> = pipeline.outputs().chain([&commit_topic]).map(|name| &**name).collect();
@@ -99,7 +105,8 @@ fn prepare(
 
     let existing = cluster.describe(&names)?;
     if existing.len() < names.len() {
-        let sources = configs(&pipeline.source.topics.iter().map(|topic| &*topic.name).collect::<Vec<_>>())?;
+        let partitions = sources.iter().map(|topic| topic.partitions.len() as i32).max().unwrap_or(1);
+        let sources = configs(&sources.iter().map(|topic| &*topic.name).collect::<Vec<_>>())?;
         let kept_for = |source: &Configs| {
             source.number("retention.ms").filter(|&kept| kept >= 0 && source.has("cleanup.policy", "delete"))
         };
@@ -120,7 +127,9 @@ fn prepare(
         };
         let commits = topic(&commit_topic, 1).set("cleanup.policy", "compact").set("segment.bytes", "16777216");
         let all = pipeline.sinks.iter().map(|name| data(name, partitions, &largest));
-        let all = all.chain([data(&pipeline.dead_letters.topic, 1, &dead_letter_bytes), commits]);
+        let replication = TopicReplication::Fixed(pipeline.dead_letters.replication_factor.map_or(-1, i32::from));
+        let dead_letters = NewTopic { replication, ..data(&pipeline.dead_letters.topic, 1, &dead_letter_bytes) };
+        let all = all.chain([dead_letters, commits]);
         let missing: Vec<_> = all.filter(|topic| !existing.contains_key(topic.name)).collect();
         for created in io.block_on(admin.create_topics(&missing, &options)).or_fault("creating topics")? {
             match created {
@@ -163,6 +172,12 @@ fn prepare(
 }
 
 impl Destination {
+    /// A commit topic that is known to exist.
+    pub fn for_commits(name: String) -> Self {
+        let (max_bytes, max_behind, max_ahead) = (MESSAGE_BYTES as usize, Millis::MAX, Millis::MAX);
+        Self { name, partitions: 1, max_bytes, needs_key: true, max_behind, max_ahead }
+    }
+
     /// A bound on what a batch adds to one record of this size: its header, the record's, and LZ4's frame.
     pub(super) fn overhead(bytes: usize) -> usize {
         128 + bytes / 16_384

@@ -13,7 +13,7 @@ use rdkafka::{
     error::RDKafkaErrorCode as Code,
     producer::{BaseProducer, DeliveryResult, Producer, ProducerContext},
 };
-use weir_core::{Millis, batch::Header};
+use weir_core::{Millis, batch::Header, checkpoint::CommitRecord};
 
 use super::{
     Cluster, Destination, OrKafkaFault, REQUEST_TIMEOUT,
@@ -109,11 +109,7 @@ impl Writer {
 
     /// The same, to a partition of the caller's choice.
     #[inline]
-    pub fn send_to<'a>(
-        &mut self,
-        partition: i32,
-        record: Outgoing<'a, impl Iterator<Item = Header<'a>>>,
-    ) -> Result<()> {
+    fn send_to<'a>(&mut self, partition: i32, record: Outgoing<'a, impl Iterator<Item = Header<'a>>>) -> Result<()> {
         if self.began.is_none() {
             self.producer.begin_transaction().or_fault("beginning a transaction")?;
             self.began = Some(Instant::now());
@@ -182,8 +178,12 @@ impl Writer {
         }
     }
 
-    /// Commits the open transaction. An error does not mean that it was not committed.
-    pub fn commit(&mut self) -> Result<()> {
+    /// Commits the open transaction, with this record in the last of the writer's topics. An error does not mean that
+    /// it was not committed.
+    pub fn commit(&mut self, record: &CommitRecord) -> Result<()> {
+        let (topic, value) = (self.topics.len() - 1, serde_json::to_vec(record).expect("a commit record is JSON"));
+        let (key, value) = (Some(&b"task-0"[..]), Some(&*value));
+        self.send_to(0, Outgoing { topic, lane: 0, timestamp: None, key, value, headers: std::iter::empty() })?;
         // The wrapper's own flush sleeps 100 ms at a time.
         // SAFETY: the client is alive.
         while Code::from(unsafe { sys::rd_kafka_flush(self.producer.client().native_ptr(), 5) }) != Code::NoError {

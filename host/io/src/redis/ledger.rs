@@ -1,6 +1,6 @@
-//! A pipeline's keys in Redis: its owner, its last checkpoint and its offsets.
+//! A pipeline's keys in Redis: its owner, its last checkpoint, its offsets, and a sign that it is running.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use redis::Script;
 use weir_core::recovery::{InRedis, Recorded};
@@ -13,13 +13,16 @@ const FORMAT: &str = "1";
 #[derive(Clone)]
 pub struct Ledger {
     redis: Arc<Redis>,
-    /// The braces put all three in one slot of a cluster.
-    keys: [String; 3],
+    /// The braces put all in one slot of a cluster.
+    keys: [String; 4],
 }
 
 impl Ledger {
     pub fn new(redis: Arc<Redis>, pipeline: &str) -> Self {
-        Self { redis, keys: ["owner", "checkpoint", "offsets"].map(|key| format!("weir:{{{pipeline}}}:{key}")) }
+        Self {
+            redis,
+            keys: ["owner", "checkpoint", "offsets", "running"].map(|key| format!("weir:{{{pipeline}}}:{key}")),
+        }
     }
 
     /// Takes the pipeline from whoever had it, and gives the token that proves it.
@@ -37,6 +40,24 @@ impl Ledger {
             self.redis.run(async |mut connection| get.query_async(&mut connection).await).await?;
         let generation = |token: &str| token.split(':').next().and_then(|generation| generation.parse::<u64>().ok());
         Ok(owner.is_some_and(|owner| owner != token && generation(&owner) >= generation(token)))
+    }
+
+    /// Whether a host is running the pipeline. After a crash this waits until its sign has lapsed, 6 s at most.
+    pub async fn is_running(&self) -> Result<bool> {
+        let (ask, mut before) = (redis::cmd("PTTL").arg(&self.keys[3]).take(), i64::MAX);
+        loop {
+            let left: i64 = self.redis.run(async |mut connection| ask.query_async(&mut connection).await).await?;
+            if left < 0 || left > std::mem::replace(&mut before, left) {
+                return Ok(left >= 0);
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// Takes away the sign that each [`record`](Self::record) renews.
+    pub async fn mark_stopped(&self) -> Result<()> {
+        let delete = redis::cmd("DEL").arg(&self.keys[3]).take();
+        self.redis.run(async |mut connection| delete.exec_async(&mut connection).await).await
     }
 
     pub async fn read(&self) -> Result<InRedis> {

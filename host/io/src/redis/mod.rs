@@ -1,6 +1,7 @@
 //! Redis: the record of offsets, and lookup tables.
 
 mod cache;
+mod foreign;
 mod ledger;
 mod rows;
 mod table;

@@ -1,5 +1,5 @@
 -- Records a committed checkpoint and its offsets. Returns 0 if another host owns the pipeline.
--- KEYS: owner, checkpoint, offsets.
+-- KEYS: owner, checkpoint, offsets, running.
 -- ARGV: owner token, format, checkpoint id, manifest hash, offsets hash, then each partition and its offset.
 
 local function numbers(text)
@@ -15,6 +15,9 @@ if owner ~= ARGV[1] then
   end
   redis.call('SET', KEYS[1], ARGV[1])
 end
+
+-- A host that has nothing new to record calls this every 2 s all the same.
+redis.call('SET', KEYS[4], ARGV[1], 'PX', 6000)
 
 -- A request that timed out may still arrive, after a later one.
 local stored_generation, stored_sequence = numbers(redis.call('HGET', KEYS[2], 'id'))

@@ -9,15 +9,15 @@ use weir_core::{
     savepoint::RESTORE_POINT_LIFE,
 };
 
-use super::{GENERATIONS, MANIFESTS, STATE, StateStore, TASK, state_files::file_name};
+use super::{GENERATIONS, MANIFESTS, RESTORE_POINTS, STATE, StateStore, TASK, state_files::file_name};
 use crate::{OrFault, Result};
 
 /// The earlier checkpoints that clean-up leaves whole.
 #[derive(Default)]
 pub(super) struct Kept {
     being_read: Vec<Weak<Manifest>>,
-    /// When each was made, and its files. Remembered so that each is read once.
-    restore_points: HashMap<CheckpointId, (Millis, Vec<String>)>,
+    /// By file name, when each was made and its files. Remembered so that each is read once.
+    restore_points: HashMap<String, (Millis, Vec<String>)>,
 }
 
 fn files_of(manifest: &Manifest) -> impl Iterator<Item = String> + use<> {
@@ -41,14 +41,18 @@ impl StateStore {
     /// The state files of the restore points, once those that have had their time are deleted.
     async fn files_of_restore_points(&self, now: Millis) -> Result<Vec<String>> {
         let (mut known, mut lasting) = (std::mem::take(&mut self.kept().restore_points), HashMap::new());
-        for id in self.restore_point_ids().await? {
-            let point = match known.remove(&id) {
-                None => self.restore_point(id).await?.map(|point| (point.created, files_of(&point.manifest).collect())),
+        for name in self.list(RESTORE_POINTS).await? {
+            let path = self.path(RESTORE_POINTS, &name);
+            let point = match known.remove(&name) {
+                None if !name.ends_with(".json") && !name.ends_with(".pin") => continue,
+                None => {
+                    self.read_savepoint(&path).await?.map(|point| (point.created, files_of(&point.manifest).collect()))
+                }
                 known => known,
             };
             match point {
-                Some(point) if now - point.0 < RESTORE_POINT_LIFE => _ = lasting.insert(id, point),
-                _ => self.delete_restore_point(id).await?,
+                Some(point) if now - point.0 < RESTORE_POINT_LIFE => _ = lasting.insert(name, point),
+                _ => self.delete(&path).await?,
             }
         }
         let files = lasting.values().flat_map(|(_, files)| files).cloned().collect();

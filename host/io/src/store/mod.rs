@@ -38,18 +38,20 @@ pub struct StateStore {
     kept: Arc<Mutex<cleanup::Kept>>,
 }
 
+/// The folder that `--state` names.
+pub fn folder_of(location: &str) -> Result<PathBuf> {
+    match location.split_once("://") {
+        None => Ok(location.into()),
+        Some(("file", _)) => (url::Url::parse(location).ok().and_then(|url| url.to_file_path().ok()))
+            .ok_or_else(|| Fault::fatal(format_args!("--state {location} does not name a folder"))),
+        Some((scheme, _)) => Err(Fault::fatal(format_args!("--state is a folder; {scheme}:// is not supported"))),
+    }
+}
+
 impl StateStore {
     /// Opens a folder or a `file://` URL.
     pub fn open(location: &str, pipeline: &str) -> Result<Self> {
-        let folder = match location.split_once("://") {
-            None => PathBuf::from(location),
-            Some(("file", _)) => (url::Url::parse(location).ok().and_then(|url| url.to_file_path().ok()))
-                .ok_or_else(|| Fault::fatal(format_args!("--state {location} does not name a folder")))?,
-            Some((scheme, _)) => {
-                return Err(Fault::fatal(format_args!("--state is a folder; {scheme}:// is not supported")));
-            }
-        };
-        Self::in_folder(&folder, pipeline, "the state store")
+        Self::in_folder(&folder_of(location)?, pipeline, "the state store")
     }
 
     fn in_folder(folder: &std::path::Path, pipeline: &str, what: &str) -> Result<Self> {

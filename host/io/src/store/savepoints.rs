@@ -19,7 +19,15 @@ const SAVEPOINT_FILE: &str = "savepoint.json";
 impl StateStore {
     /// Keeps a checkpoint. It must be the last that was committed, or [held](Self::hold).
     pub async fn put_restore_point(&self, point: &Savepoint) -> Result<()> {
-        self.create(&self.restore_point_path(point.manifest.id), point.encode().into()).await.map(drop)
+        self.put(&self.restore_point_path(point.manifest.id), point.encode().into()).await
+    }
+
+    /// Keeps a checkpoint from any host's clean-up during `work`, as a restore point does, but unlisted.
+    pub async fn pinning<T>(&self, point: &Savepoint, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let pin = self.path(RESTORE_POINTS, &format!("{}.{:016x}.pin", point.manifest.id, fastrand::u64(..)));
+        self.put(&pin, point.encode().into()).await?;
+        let outcome = work.await;
+        self.delete(&pin).await.and(outcome)
     }
 
     /// Oldest first.
@@ -46,6 +54,11 @@ impl StateStore {
         let folder = self.local.as_ref().expect("a savepoint is a folder");
         std::fs::remove_file(folder.join(SAVEPOINT_FILE))?;
         _ = std::fs::remove_file(folder.join("pipeline.yaml"));
+        self.delete_copies()
+    }
+
+    fn delete_copies(&self) -> std::io::Result<()> {
+        let folder = self.local.as_ref().expect("a savepoint is a folder");
         let mut parts = ["plugins", super::TASK].into_iter().map(|part| folder.join(part)).filter(|part| part.exists());
         parts.try_for_each(std::fs::remove_dir_all)?;
         _ = std::fs::remove_dir(folder);
@@ -67,7 +80,8 @@ impl StateStore {
             return Err(Fault::fatal(format_args!("{} is not empty", folder.display())));
         }
         let to = Self::in_folder(folder, "", "the savepoint")?;
-        let manifest = self.copy_checkpoint(&point.manifest, &to, point.manifest.id).await?;
+        let copied = self.copy_checkpoint(&point.manifest, &to, point.manifest.id).await;
+        let manifest = copied.inspect_err(|_| _ = to.delete_copies())?;
         to.put(&"pipeline.yaml".into(), manifest.pipeline.clone().into()).await?;
         // Last, so that a folder which has it is whole.
         to.put(&SAVEPOINT_FILE.into(), Savepoint { manifest, ..point.clone() }.encode().into()).await
@@ -77,16 +91,21 @@ impl StateStore {
     /// the state files of `id`.
     pub async fn copy_checkpoint(&self, manifest: &Manifest, to: &Self, id: CheckpointId) -> Result<Manifest> {
         let (mut manifest, files) = (manifest.clone(), StateWriter::new(to.clone(), id));
-        for operator in &mut manifest.operators {
-            to.put_plugin(&operator.plugin, &self.plugin(&operator.plugin).await?).await?;
-            for link in operator.shards.values_mut().flat_map(|chain| &mut chain.links) {
-                for chunk in &mut link.chunks {
-                    *chunk = files.append(self.chunk(link.checkpoint, *chunk).await?).await;
+        let copy = async {
+            for operator in &mut manifest.operators {
+                to.put_plugin(&operator.plugin, &self.plugin(&operator.plugin).await?).await?;
+                for link in operator.shards.values_mut().flat_map(|chain| &mut chain.links) {
+                    for chunk in &mut link.chunks {
+                        *chunk = files.append(self.chunk(link.checkpoint, *chunk).await?).await;
+                    }
+                    link.checkpoint = id;
                 }
-                link.checkpoint = id;
             }
-        }
-        files.finish().await.map(|()| manifest)
+            Ok(())
+        };
+        // Also after an error, so that no write outlasts this call.
+        let copied: Result<()> = copy.await;
+        copied.and(files.finish().await).map(|()| manifest)
     }
 
     /// Reads all that a checkpoint names, and fails if any is missing or damaged.
@@ -113,7 +132,7 @@ impl StateStore {
         self.path(RESTORE_POINTS, &format!("{id}.json"))
     }
 
-    async fn read_savepoint(&self, path: &Path) -> Result<Option<Savepoint>> {
+    pub(super) async fn read_savepoint(&self, path: &Path) -> Result<Option<Savepoint>> {
         let decode = |bytes: bytes::Bytes| Savepoint::decode(&bytes).or_fatal(format_args!("{path} in {}", self.name));
         self.get(path).await?.map(decode).transpose()
     }

@@ -1,0 +1,187 @@
+//! Weir's own calls, which the CLI uses.
+
+use anyhow::{Context, Result};
+use axum::Json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::routes::{Call, Routes, Wasm};
+use crate::{
+    admin::{
+        Plugin,
+        dead_letters::{self, DeadLetter, Replay, Selection},
+        offsets::{self, ChangeOffsets, OffsetsChanged},
+        savepoints::{self, Savepoint},
+    },
+    files::Definition,
+    serve::{Change, Changed, PipelineStatus, Plugins, Target, WaysPast},
+};
+
+/// What every change of version takes.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+pub struct Upgrade {
+    /// Go on without this operator's state if it was removed, or changed so that it cannot keep it; repeatable
+    #[arg(long, value_name = "ID")]
+    pub drop_state: Vec<String>,
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Apply {
+    /// The pipeline file's text.
+    pub file: String,
+    /// What messages call the file.
+    pub file_name: Option<String>,
+    /// Also take the plugins that are now in the host's folder or built in.
+    pub upgrade: bool,
+    /// A savepoint's folder on the host's machine, or a restore point's id.
+    pub from_savepoint: Option<String>,
+    /// Let a clone write to the original's topics.
+    pub share_sinks: bool,
+    pub drop_state: Vec<String>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rollback {
+    /// Go back to that version's own state, and repeat the output since.
+    pub replay: bool,
+    pub drop_state: Vec<String>,
+    pub dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct SetState {
+    pub state: Target,
+    #[serde(flatten)]
+    pub ways_past: WaysPast,
+}
+
+pub fn add(routes: &mut Routes) {
+    routes.add("GET /pipelines", &[200], "Every pipeline's status", |call, ()| {
+        Ok(call.supervisor.all().iter().map(|served| served.status()).collect::<Vec<_>>())
+    });
+    routes.add("GET /pipelines/{name}", &[200], "A pipeline's status", |call, ()| Ok(call.pipeline()?.status()));
+    routes.add("PUT /pipelines/{name}", &[200], "Create a pipeline from a file, or upgrade it to that file", apply);
+    routes.add("PUT /pipelines/{name}/state", &[200], "Pause, resume or stop, and wait for it", set_state);
+    routes.add("POST /pipelines/{name}/upgrade", &[200], "Swap to the plugins now in the folder or built in", upgrade);
+    routes.add(
+        "POST /pipelines/{name}/rollback",
+        &[200],
+        "Go back to the previous version",
+        |call, Json(request): Json<Rollback>| {
+            call.pipeline()?.roll_back(request.replay, request.drop_state, request.dry_run)
+        },
+    );
+
+    routes.add(
+        "GET /pipelines/{name}/savepoints",
+        &[200],
+        "The savepoints in the state store, and the restore points",
+        |call, ()| savepoints::list(&call.pipeline()?.stored()?),
+    );
+    routes.add(
+        "POST /pipelines/{name}/savepoints",
+        &[201],
+        "Copy the last checkpoint into a folder",
+        |call, Json(request)| savepoints::take(&call.pipeline()?.stored()?, &request),
+    );
+    routes.add(
+        "GET /pipelines/{name}/savepoints/{id}",
+        &[200],
+        "Check that one is whole, and describe it",
+        |call, ()| savepoint(call, false),
+    );
+    routes.add("DELETE /pipelines/{name}/savepoints/{id}", &[200], "Delete one", |call, ()| savepoint(call, true));
+
+    routes.add("GET /pipelines/{name}/offsets", &[200], "Each partition's position, end and lag", |call, ()| {
+        offsets::show(&call.pipeline()?.stored()?)
+    });
+    routes.add(
+        "POST /pipelines/{name}/offsets",
+        &[200],
+        "Move or reset the offsets, or reset the watermark",
+        change_offsets,
+    );
+
+    routes.add("GET /pipelines/{name}/dead-letters", &[200], "The dead letters, counted by reason", |call, ()| {
+        dead_letters::count(&call.pipeline()?.stored()?)
+    });
+    routes.add(
+        "GET /pipelines/{name}/dead-letters/records?reason&id&limit",
+        &[200],
+        "Dead letters that have not been replayed",
+        show_letters,
+    );
+    routes.add(
+        "POST /pipelines/{name}/dead-letters/replay",
+        &[200],
+        "Send dead letters through again, each once",
+        replay,
+    );
+
+    routes.add(
+        "PUT /plugins/{plugin}",
+        &[200],
+        "Put a component in the plugin folder. No pipeline takes it until an upgrade",
+        |call, Wasm(binary)| {
+            let plugin = call.supervisor.surroundings.host.library.install(call.part("plugin"), binary.into())?;
+            Ok(Plugin::from(&plugin.pin))
+        },
+    );
+}
+
+fn apply(call: &mut Call, Json(request): Json<Apply>) -> Result<Changed> {
+    let Apply { file, file_name, upgrade, from_savepoint, share_sinks, drop_state, dry_run } = request;
+    let definition = Definition::File { name: file_name.unwrap_or("pipeline.yaml".into()), text: file };
+    let plugins = if upgrade { Plugins::Latest } else { Plugins::Kept };
+    let change = Change { plugins, drop_state, from_savepoint, share_sinks, dry_run };
+    match call.supervisor.find(call.part("name")) {
+        Some(served) => served.change(change, |_| Ok(definition)),
+        None => call.supervisor.create(call.part("name"), definition, &change, Target::Running, true),
+    }
+}
+
+fn set_state(call: &mut Call, Json(SetState { state, ways_past }): Json<SetState>) -> Result<PipelineStatus> {
+    let served = call.pipeline()?;
+    served.set_target(state, ways_past)?;
+    served.settle();
+    Ok(served.status())
+}
+
+fn upgrade(call: &mut Call, Json(Upgrade { drop_state, dry_run }): Json<Upgrade>) -> Result<Changed> {
+    let change = Change { plugins: Plugins::Latest, drop_state, dry_run, ..Change::default() };
+    call.pipeline()?.change(change, |latest| Ok(latest.clone()))
+}
+
+fn savepoint(call: &Call, deletes: bool) -> Result<Savepoint> {
+    let served = call.pipeline()?;
+    let stored = served.stored()?;
+    let found = savepoints::find(&stored, call.part("id"))?;
+    if deletes { found.delete(stored.host) } else { found.verify(stored.host) }?;
+    Ok(found.into())
+}
+
+fn change_offsets(call: &mut Call, Json(request): Json<ChangeOffsets>) -> Result<OffsetsChanged> {
+    Ok(call.pipeline()?.change_offsets(&request.read()?, request.dry_run, false)?.into())
+}
+
+fn show_letters(call: &mut Call, (): ()) -> Result<Vec<DeadLetter>> {
+    let selection = Selection {
+        reason: call.query("reason").last().map(str::to_owned),
+        ids: call.query("id").map(str::to_owned).collect(),
+        limit: call.query("limit").last().map(str::parse).transpose().context("limit")?,
+        all: false,
+    };
+    dead_letters::show(&call.pipeline()?.stored()?, &selection)
+}
+
+fn replay(call: &mut Call, Json(selection): Json<Selection>) -> Result<Replay> {
+    let served = call.pipeline()?;
+    dead_letters::replay(&served.stored()?, &selection, |letters| served.replay(letters))
+}

@@ -1,0 +1,234 @@
+//! Declares each call once, for both the router and the OpenAPI document.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::{Context, Result};
+use axum::{
+    Json, Router,
+    body::{Bytes, to_bytes},
+    extract::{Path, Request, rejection::PathRejection},
+    http::{Method, StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::{MethodFilter, on},
+};
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use weir_io::Fault;
+
+use super::{Refusal, guard};
+use crate::serve::{Served, Supervisor};
+
+/// Each call has a thread from the pool that checkpoints are written on, so most of that must stay free.
+static ROOM: Semaphore = Semaphore::const_new(128);
+
+pub struct Call {
+    pub supervisor: Arc<Supervisor>,
+    path: HashMap<String, String>,
+    query: Vec<(String, String)>,
+    /// Of the reply. It starts as the first that the route declares.
+    pub status: u16,
+    /// The path of what was created.
+    pub location: Option<String>,
+}
+
+impl Call {
+    pub fn part(&self, name: &str) -> &str {
+        &self.path[name]
+    }
+
+    pub fn pipeline(&self) -> Result<Arc<Served>> {
+        self.supervisor.get(self.part("name"))
+    }
+
+    pub fn query(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.query.iter().filter(move |(own, _)| own == name).map(|(_, value)| &**value)
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.query(name).any(|value| value.eq_ignore_ascii_case("true"))
+    }
+}
+
+/// A request's body.
+pub trait Input: Sized + 'static {
+    const MOST_BYTES: usize = 4 << 20;
+
+    fn read(body: Bytes) -> Result<Self>;
+
+    fn describe(schemas: &mut SchemaGenerator) -> Option<Value>;
+}
+
+impl Input for () {
+    fn read(_: Bytes) -> Result<()> {
+        Ok(())
+    }
+
+    fn describe(_: &mut SchemaGenerator) -> Option<Value> {
+        None
+    }
+}
+
+/// No body stands for `{}`.
+impl<T: DeserializeOwned + JsonSchema + 'static> Input for Json<T> {
+    fn read(body: Bytes) -> Result<Self> {
+        let body = if body.trim_ascii().is_empty() { b"{}" } else { weir_formats::json::without_bom(&body) };
+        serde_json::from_slice(body).map(Json).context("the request's body")
+    }
+
+    fn describe(schemas: &mut SchemaGenerator) -> Option<Value> {
+        Some(json!({"application/json": {"schema": schemas.subschema_for::<T>()}}))
+    }
+}
+
+pub struct Wasm(pub Bytes);
+
+impl Input for Wasm {
+    const MOST_BYTES: usize = 64 << 20;
+
+    fn read(body: Bytes) -> Result<Self> {
+        Ok(Self(body))
+    }
+
+    fn describe(_: &mut SchemaGenerator) -> Option<Value> {
+        Some(json!({"application/wasm": {}}))
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Error {
+    error_code: u16,
+    message: String,
+}
+
+fn error(error_code: u16, message: impl std::fmt::Display) -> Response {
+    let status = StatusCode::from_u16(error_code).expect("a valid code");
+    (status, Json(Error { error_code, message: format!("{message:#}") })).into_response()
+}
+
+pub struct Routes {
+    supervisor: Arc<Supervisor>,
+    router: Router,
+    paths: Value,
+    schemas: SchemaGenerator,
+}
+
+impl Routes {
+    pub fn new(supervisor: Arc<Supervisor>) -> Self {
+        let settings =
+            SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
+        Self { supervisor, router: Router::new(), paths: json!({}), schemas: settings.into_generator() }
+    }
+
+    /// `route` is as in `GET /things/{name}?one&other`. The handler may block. A reply that is null has no body.
+    pub fn add<I: Input, O: Serialize + JsonSchema + 'static>(
+        &mut self,
+        route: &str,
+        statuses: &'static [u16],
+        summary: &str,
+        handler: fn(&mut Call, I) -> Result<O>,
+    ) {
+        let (method, path) = route.split_once(' ').expect("a method and a path");
+        let (path, query) = path.split_once('?').unwrap_or((path, ""));
+        self.paths[path][method.to_lowercase()] = self.describe::<I, O>(path, query, statuses, summary);
+        let supervisor = self.supervisor.clone();
+        let serve = move |parts, request| answer(supervisor.clone(), statuses[0], parts, request, handler);
+        self.route(method.parse().expect("a method"), path, serve);
+    }
+
+    /// Also with a slash at its end, as some clients send it.
+    fn route<T: 'static>(&mut self, method: Method, path: &str, serve: impl axum::handler::Handler<T, ()>) {
+        let serve = on(MethodFilter::try_from(method).expect("a common method"), serve);
+        let slashed = (path != "/").then(|| format!("{path}/"));
+        for path in [path].into_iter().chain(slashed.as_deref()) {
+            self.router = std::mem::take(&mut self.router).route(path, serve.clone());
+        }
+    }
+
+    fn describe<I: Input, O: JsonSchema>(&mut self, path: &str, query: &str, statuses: &[u16], summary: &str) -> Value {
+        let parameter =
+            |name, place| json!({"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}});
+        let parts =
+            path.split('/').filter_map(|part| Some(parameter(part.strip_prefix('{')?.strip_suffix('}')?, "path")));
+        let query = query.split('&').filter(|name| !name.is_empty()).map(|name| parameter(name, "query"));
+        let mut operation = json!({"summary": summary, "parameters": parts.chain(query).collect::<Value>()});
+        if let Some(content) = I::describe(&mut self.schemas) {
+            operation["requestBody"] = json!({"content": content});
+        }
+        let [reply, error] = [self.schemas.subschema_for::<O>(), self.schemas.subschema_for::<Error>()];
+        let content = |schema| json!({"application/json": {"schema": schema}});
+        for &status in statuses {
+            let response = &mut operation["responses"][status.to_string()];
+            response["description"] =
+                StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).into();
+            if status != 204 && reply.get("type") != Some(&json!("null")) {
+                response["content"] = content(&reply);
+            }
+        }
+        operation["responses"]["default"] = json!({"description": "An error", "content": content(&error)});
+        operation
+    }
+
+    pub fn finish(mut self) -> Router {
+        let document = json!({
+            "openapi": "3.1.0",
+            "info": {"title": "Weir", "version": env!("CARGO_PKG_VERSION")},
+            "paths": self.paths.take(),
+            "components": {"schemas": self.schemas.take_definitions(true)},
+        });
+        self.route(Method::GET, "/openapi.json", move || std::future::ready(Json(document.clone())));
+        let router = self.router.fallback(async || error(404, "there is no such path; /openapi.json lists them"));
+        router.method_not_allowed_fallback(async || error(405, "this path does not take that method"))
+    }
+}
+
+async fn answer<I: Input, O: Serialize + 'static>(
+    supervisor: Arc<Supervisor>,
+    status: u16,
+    parts: Result<Path<HashMap<String, String>>, PathRejection>,
+    request: Request,
+    handler: fn(&mut Call, I) -> Result<O>,
+) -> Response {
+    let (head, body) = request.into_parts();
+    if let Some(objection) = guard::objection(&head.headers) {
+        return error(403, objection);
+    }
+    let Ok(Path(path)) = parts else { return error(400, "the path is not UTF-8") };
+    let Ok(room) = ROOM.try_acquire() else { return error(429, "too many calls are being served") };
+    let Ok(body) = to_bytes(body, I::MOST_BYTES).await else {
+        return error(
+            413,
+            format_args!("the body is cut short, or larger than the limit of {} MiB", I::MOST_BYTES >> 20),
+        );
+    };
+    let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+    let mut call = Call { supervisor, path, query, status, location: None };
+    let handled = tokio::task::spawn_blocking(move || {
+        let _room = room;
+        let reply = serde_json::to_vec(&handler(&mut call, I::read(body)?)?)?;
+        anyhow::Ok((call, reply))
+    });
+    let response = match handled.await {
+        Ok(Ok((Call { status, location, .. }, reply))) => {
+            let host = head.headers[header::HOST].to_str().unwrap_or_default();
+            let location = location.map(|path| [(header::LOCATION, format!("http://{host}{path}"))]);
+            let status = StatusCode::from_u16(status).expect("a valid code");
+            match &*reply {
+                b"null" => (status, location, ()).into_response(),
+                _ => (status, location, [(header::CONTENT_TYPE, "application/json")], reply).into_response(),
+            }
+        }
+        Ok(Err(failure)) => match (failure.downcast_ref(), failure.downcast_ref()) {
+            (Some(Refusal::NotFound(_)), _) => error(404, failure),
+            (Some(Refusal::Conflict(_)), _) => error(409, failure),
+            (None, Some(Fault::Passing(_))) => error(503, failure),
+            (None, _) => error(400, failure),
+        },
+        Err(_) => error(500, "Weir itself failed; please report the panic in its log"),
+    };
+    if head.method != Method::GET {
+        tracing::info!("{} {}: {}", head.method, head.uri.path(), response.status());
+    }
+    response
+}

@@ -1,0 +1,123 @@
+//! How a command reaches a pipeline: through a host's API, or where no host has it, in its state store.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use ureq::{Agent, http::Request};
+use weir_core::pipeline::is_plain_name;
+use weir_engine::{Host, Stored};
+
+use crate::{serve::Registry, settings::Settings};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8083";
+
+/// The flags of every client.
+#[derive(clap::Args)]
+pub struct ClientFlags {
+    /// The host [default: the one that serves the state store, or else http://127.0.0.1:8083]
+    #[arg(long, global = true, env = "WEIR_URL")]
+    url: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+pub struct Client {
+    url: String,
+    agent: Agent,
+}
+
+/// One pipeline, for a command that also works with no host.
+pub struct Reach {
+    name: String,
+    way: Way,
+}
+
+enum Way {
+    Api(Client),
+    Store(Host),
+}
+
+/// For a command line.
+pub fn name(text: &str) -> Result<String> {
+    is_plain_name(text).then(|| text.to_owned()).context("a pipeline's name has only letters, digits, `.`, `_` and `-`")
+}
+
+impl ClientFlags {
+    pub fn client(&self, settings: &Settings) -> Result<Client> {
+        let url = self.url.clone().or(Registry::of(&settings.state)?.live_address()).unwrap_or(DEFAULT_ADDRESS.into());
+        let url = format!("{}{}", if url.contains("://") { "" } else { "http://" }, url.trim().trim_end_matches('/'));
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .timeout_connect(Some(Duration::from_secs(5)));
+        Ok(Client { url, agent: config.build().into() })
+    }
+
+    pub fn reach(&self, settings: &Settings, name: &str) -> Result<Reach> {
+        let registry = Registry::of(&settings.state)?;
+        let is_served = self.url.is_some() || registry.has(name) && registry.live_address().is_some();
+        let is_here = settings.names_state || weir_io::store::folder_of(&settings.state)?.join(name).exists();
+        let way = if is_here && !is_served { Way::Store(settings.host()?) } else { Way::Api(self.client(settings)?) };
+        Ok(Reach { name: name.to_owned(), way })
+    }
+
+    /// Prints a reply as JSON, or else in words.
+    pub fn print<T: Serialize>(
+        &self,
+        reply: &T,
+        in_words: impl FnOnce(&T, &mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        if self.json { writeln!(out, "{:#}", serde_json::to_value(reply)?) } else { in_words(reply, &mut out) }?;
+        Ok(out.flush()?)
+    }
+}
+
+impl Client {
+    /// A request of `()` has no body.
+    pub fn call<T: DeserializeOwned>(&self, method: &str, path: &str, request: &impl Serialize) -> Result<T> {
+        let (url, body) = (&self.url, Some(serde_json::to_vec(request)?).filter(|body| body != b"null"));
+        let request =
+            Request::builder().method(method).uri(format!("{url}{path}")).header("content-type", "application/json");
+        let mut response = self
+            .agent
+            .run(request.body(body.unwrap_or_default()).context("--url")?)
+            .with_context(|| format!("no answer from {url}. Start a host with `weir serve`, or pass --url"))?;
+        let body = response.body_mut().with_config().limit(u64::MAX).read_to_vec()?;
+        let (status, body) = (response.status(), if body.is_empty() { b"null" } else { &*body });
+        let foreign = || format!("{url} answered {status}, but not as a Weir host would");
+        if !status.is_success() {
+            bail!(
+                "{}",
+                serde_json::from_slice::<Value>(body).unwrap_or_default()["message"].as_str().with_context(foreign)?
+            );
+        }
+        serde_json::from_slice(body).with_context(foreign)
+    }
+}
+
+impl Reach {
+    /// `path` is below the pipeline's own. `direct` does the same with no host.
+    pub fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        path: &str,
+        request: &impl Serialize,
+        direct: impl FnOnce(&Stored) -> Result<T>,
+    ) -> Result<T> {
+        match &self.way {
+            Way::Api(client) => client.call(method, &format!("/pipelines/{}/{path}", self.name), request),
+            Way::Store(host) => direct(&Stored::of(host, &self.name)?),
+        }
+    }
+
+    pub fn is_served(&self) -> bool {
+        matches!(self.way, Way::Api(_))
+    }
+}

@@ -1,0 +1,115 @@
+//! `weir serve`: keeps many pipelines in the states that were asked for, and remembers them.
+//!
+//! Each [`Served`] pipeline has threads of its own, and takes one change at a time. Every call here may block.
+
+mod change;
+mod entry;
+mod registry;
+mod review;
+mod served;
+mod status;
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
+
+use anyhow::{Context, Result};
+pub use change::{Change, Changed, Outcome, Plugins};
+use entry::Entry;
+pub use entry::Target;
+pub use registry::Registry;
+pub use served::{Served, WaysPast};
+pub use status::{PipelineStatus, State};
+use weir_core::spelling;
+use weir_engine::{Host, lock};
+
+use crate::{
+    api::Refusal,
+    files::{Access, Definition, PipelineFile},
+};
+
+pub struct Supervisor {
+    pub surroundings: Arc<Surroundings>,
+    pipelines: Mutex<BTreeMap<String, Arc<Served>>>,
+}
+
+/// What all of a host's pipelines share.
+pub struct Surroundings {
+    pub host: Host,
+    pub address: SocketAddr,
+    registry: Registry,
+    allowed_variables: Vec<String>,
+    is_closing: AtomicBool,
+    _lock: std::fs::File,
+}
+
+impl Surroundings {
+    pub fn read(&self, definition: &Definition) -> Result<PipelineFile> {
+        PipelineFile::from_definition(definition, Access::Variables(self.allowed_variables.clone()))
+    }
+}
+
+impl Supervisor {
+    /// Starts the pipelines that the state store's last host had.
+    pub fn start(host: Host, address: SocketAddr, allowed_variables: Vec<String>) -> Result<Self> {
+        let registry = Registry::of(&host.state)?;
+        let (_lock, entries) = (registry.lock(address)?, registry.read_all()?);
+        let is_closing = AtomicBool::new(false);
+        let surroundings = Arc::new(Surroundings { host, address, registry, allowed_variables, is_closing, _lock });
+        let mut pipelines = BTreeMap::new();
+        for (name, entry) in entries {
+            match entry {
+                Ok(entry) => _ = pipelines.insert(name.clone(), Served::start(name, surroundings.clone(), entry)?),
+                Err(error) => tracing::error!("{name} is left out until it is applied again: {error:#}"),
+            }
+        }
+        Ok(Self { surroundings, pipelines: Mutex::new(pipelines) })
+    }
+
+    pub fn all(&self) -> Vec<Arc<Served>> {
+        lock(&self.pipelines).values().cloned().collect()
+    }
+
+    pub fn find(&self, name: &str) -> Option<Arc<Served>> {
+        lock(&self.pipelines).get(name).cloned()
+    }
+
+    pub fn get(&self, name: &str) -> Result<Arc<Served>> {
+        let unknown = || {
+            let all = self.all();
+            Refusal::NotFound(spelling::unknown("pipeline", name, all.iter().take(50).map(|served| &*served.name)))
+        };
+        Ok(self.find(name).ok_or_else(unknown)?)
+    }
+
+    fn add(&self, name: &str, entry: Entry) -> Result<Arc<Served>> {
+        let mut pipelines = lock(&self.pipelines);
+        if pipelines.contains_key(name) {
+            return Err(Refusal::Conflict(format!("the pipeline {name} already exists")).into());
+        }
+        self.surroundings.registry.write(name, &entry)?;
+        let served = Served::start(name.to_owned(), self.surroundings.clone(), entry)?;
+        pipelines.insert(name.to_owned(), served.clone());
+        Ok(served)
+    }
+
+    /// Stops a pipeline and forgets it. What it has stored stays.
+    pub fn delete(&self, name: &str) -> Result<()> {
+        self.get(name)?.retire().context("deleting it")?;
+        lock(&self.pipelines).remove(name);
+        Ok(())
+    }
+
+    /// Has every pipeline take a last checkpoint, and starts none after that.
+    pub fn close(&self) {
+        self.surroundings.is_closing.store(true, SeqCst);
+        let all = self.all();
+        all.iter().filter_map(|served| served.handle()).for_each(|handle| handle.stop.cancel());
+        all.iter().for_each(|served| served.halt());
+    }
+}

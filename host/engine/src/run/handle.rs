@@ -1,0 +1,186 @@
+//! A running pipeline, from outside: what it is doing, and what can be asked of it.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64},
+    },
+    time::Duration,
+};
+
+use tokio::sync::{Notify, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+use weir_core::{
+    Millis,
+    checkpoint::{CheckpointId, Manifest},
+    pipeline::Pipeline,
+    plugin::Pins,
+    replay::Outcome,
+    tally::Tally,
+};
+use weir_io::Fault;
+
+use crate::{Error, Plan, dead_letters::Letter, lock};
+
+#[derive(Default)]
+pub struct Handle {
+    /// Asks for a last checkpoint.
+    pub stop: CancellationToken,
+    /// After `stop`: do not wait for that checkpoint.
+    pub give_up: CancellationToken,
+    /// Read nothing, but keep the state in memory and serve requests.
+    pub paused: AtomicBool,
+    /// For a bounded run, in offsets.
+    pub done: AtomicU64,
+    pub total: AtomicU64,
+    /// The sum of the source partitions' ends, when they were last asked for.
+    pub(super) ends: AtomicU64,
+    pub(super) status: watch::Sender<Status>,
+    pub(super) committed: Mutex<Committed>,
+    pub(super) upgrades: Requests<Upgrade, Upgraded>,
+    pub(super) upgrade_asked: Notify,
+    pub(super) replays: Requests<Vec<Letter>, Vec<Outcome>>,
+    listener: Option<Listener>,
+}
+
+type Requests<Asked, Answer> = Mutex<VecDeque<(Asked, Reply<Answer>)>>;
+type Listener = Box<dyn Fn(Event) + Send + Sync>;
+pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
+
+#[derive(Clone, Default)]
+pub struct Status {
+    pub phase: Phase,
+    /// The version that runs, once it has been taken over.
+    pub plan: Option<Arc<Plan>>,
+    pub on_trial: bool,
+    /// The last that this run has committed, and when.
+    pub checkpoint: Option<(Arc<Manifest>, Millis)>,
+}
+
+/// Whoever calls [`run`](super::run) enters the last two.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Starting,
+    Running,
+    Paused,
+    /// It will try again, after this fault.
+    Recovering(String),
+    Failed(String),
+    Ended,
+}
+
+/// Told before the run goes on, so that a listener can store what it must.
+pub enum Event<'a> {
+    /// An attempt has made its first commit, or a trial has been passed.
+    Committed { plan: &'a Plan, on_trial: bool },
+    /// The version on trial has failed, and the one before it goes on.
+    FellBack { plan: &'a Plan, error: &'a Error },
+}
+
+/// A request to run this pipeline from now on.
+pub struct Upgrade {
+    pub pipeline: Pipeline,
+    /// Binaries in the state store. An operator without one takes what is in the library now.
+    pub pins: Pins,
+    /// The ids of operators whose state is dropped if the pipeline cannot keep it.
+    pub drop_state: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Upgraded {
+    Unchanged,
+    Swapped {
+        operators: Vec<String>,
+        /// The longest time for which a swapped operator took no records.
+        pause: Duration,
+        /// There was no memory for two copies of the state, so it was restored in the pause.
+        is_cold: bool,
+    },
+    /// It takes more than a swap, so the pipeline goes on from a checkpoint, with new clients.
+    Restarting,
+}
+
+#[derive(Default)]
+pub(super) struct Committed {
+    tally: Tally,
+    /// A checkpoint whose commit was asked for, with no answer yet.
+    pub uncertain: Option<(CheckpointId, Tally)>,
+}
+
+impl Handle {
+    pub fn with_listener(listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Box::new(listener)), ..Self::default() }
+    }
+
+    /// Returns at the swap. After an error the old version runs on.
+    pub async fn upgrade(&self, upgrade: Upgrade) -> Result<Upgraded, Error> {
+        let (reply, answer) = oneshot::channel();
+        lock(&self.upgrades).push_back((upgrade, reply));
+        self.upgrade_asked.notify_one();
+        self.answer(answer).await
+    }
+
+    /// Sends dead letters through the pipeline, each at most once, and returns when their outcomes are committed.
+    pub async fn replay(&self, letters: Vec<Letter>) -> Result<Vec<Outcome>, Error> {
+        let (reply, answer) = oneshot::channel();
+        lock(&self.replays).push_back((letters, reply));
+        self.answer(answer).await
+    }
+
+    /// A request whose answer nobody waits for any more is not begun.
+    async fn answer<T>(&self, answer: oneshot::Receiver<Result<T, Error>>) -> Result<T, Error> {
+        let is_out = |phase: &Phase| matches!(phase, Phase::Recovering(_) | Phase::Failed(_) | Phase::Ended);
+        let why = tokio::select! {
+            biased;
+            answer = answer => match answer {
+                Ok(answer) => return answer,
+                Err(_) => String::new(),
+            },
+            phase = self.until(is_out) => match phase {
+                Phase::Recovering(why) | Phase::Failed(why) => format!(": {why}"),
+                _ => String::new(),
+            },
+        };
+        Err(Fault::passing(format_args!("the pipeline failed or stopped before it could answer{why}")).into())
+    }
+
+    pub fn status(&self) -> Status {
+        self.status.borrow().clone()
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        self.status.send_modify(|status| status.phase = phase);
+    }
+
+    pub async fn until(&self, is_awaited: impl Fn(&Phase) -> bool) -> Phase {
+        let mut status = self.status.subscribe();
+        status.wait_for(|status| is_awaited(&status.phase)).await.expect("the sender is in `self`").phase.clone()
+    }
+
+    /// The offsets between the last checkpoint and the source's end.
+    pub fn lag(&self) -> Option<u64> {
+        let read: i64 = self.status.borrow().checkpoint.as_ref()?.0.positions().map(|state| state.offset.0).sum();
+        Some(self.ends.load(std::sync::atomic::Ordering::Relaxed).saturating_sub(read as u64))
+    }
+
+    /// What this run has committed.
+    pub fn tally(&self) -> Tally {
+        lock(&self.committed).tally.clone()
+    }
+
+    /// Takes note of the last commit, which may be the uncertain one.
+    pub(super) fn settle(&self, last: CheckpointId) {
+        let mut committed = lock(&self.committed);
+        if let Some((_, tally)) = committed.uncertain.take().filter(|(id, _)| *id == last) {
+            committed.tally.add(&tally);
+        }
+    }
+
+    pub(super) fn tell(&self, event: Event) {
+        if let Some(listener) = &self.listener {
+            listener(event);
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! What one pipeline has in Kafka, Redis and the state store, and the steps of the protocol that every writer of it
+//! takes: claim, fence, recover, commit.
+
+use std::time::Duration;
+
+use weir_core::{
+    checkpoint::{COMMIT_FORMAT, CommitRecord, Manifest, sha256},
+    pipeline::{self, Mistake, Operator, Pipeline},
+    plugin::Pins,
+    recovery::{self, Committed, Decision, Doubt, Facts, InRedis},
+    savepoint::Savepoint,
+};
+use weir_io::{
+    Fault, Result,
+    kafka::{self, Cluster, Destination, LastCommit, Writer},
+    redis::Ledger,
+    store::StateStore,
+};
+
+use crate::{Host, Plan};
+
+/// How often to look again when a running pipeline cleans a checkpoint up before it can be read.
+const TRIES: usize = 20;
+const REDIS_RETRY: Duration = Duration::from_secs(5);
+
+pub struct Stored<'a> {
+    pub host: &'a Host,
+    pub name: String,
+    pub store: StateStore,
+    pub(crate) ledger: Ledger,
+}
+
+/// What makes a process the pipeline's owner.
+pub(crate) struct Claim {
+    pub deployment: String,
+    pub generation: u64,
+    pub token: String,
+}
+
+pub(crate) fn replaced() -> Fault {
+    Fault::fatal("another host has taken this pipeline over, so this one stops")
+}
+
+impl<'a> Stored<'a> {
+    pub fn of(host: &'a Host, name: &str) -> Result<Self> {
+        let (store, ledger) = (StateStore::open(&host.state, name)?, Ledger::new(host.redis.clone(), name));
+        Ok(Self { host, name: name.to_owned(), store, ledger })
+    }
+
+    pub fn connect(&self) -> Result<Cluster> {
+        Cluster::connect(&self.host.kafka, &pipeline::default_mirror_group(&self.name))
+    }
+
+    /// The last checkpoint that a reader can see committed. The pipeline may be running.
+    pub fn last_checkpoint(&self, cluster: &Cluster) -> Result<Option<Manifest>> {
+        let mut previous = None;
+        for _ in 0..TRIES {
+            let Some(commit) = self.last_commit(cluster, LastCommit::Visible)? else { return Ok(None) };
+            self.check_deployment(&commit)?;
+            match recovery::committed_manifest(&commit, self.host.wait(self.store.manifest(commit.checkpoint))?) {
+                Err(_) if previous.replace(commit.checkpoint) != Some(commit.checkpoint) => {}
+                manifest => return manifest.map(Some).map_err(|doubt| self.explain(doubt)),
+            }
+        }
+        Err(Fault::passing("each checkpoint was replaced before it could be read; try again"))
+    }
+
+    /// The same, where having none is an error.
+    pub fn require_checkpoint(&self, cluster: &Cluster) -> Result<Manifest> {
+        let (name, state) = (&self.name, &self.host.state);
+        let none = || Fault::fatal(format_args!("no pipeline named {name} has a checkpoint in {state}"));
+        self.last_checkpoint(cluster)?.ok_or_else(none)
+    }
+
+    /// With these binaries from the store, and for the other operators those that are in the library now.
+    pub fn plan(&self, pipeline: &Pipeline, pins: &Pins) -> Result<Plan, Mistake> {
+        plan_from(self.host, &self.store, pipeline, pins)
+    }
+
+    /// Puts a plan's binaries in the store.
+    pub fn keep_plugins(&self, plan: &Plan) -> Result<()> {
+        let mut plugins = plan.operators.iter().map(|operator| &operator.plugin);
+        plugins.try_for_each(|plugin| self.host.wait(self.store.put_plugin(&plugin.pin, &plugin.binary)))
+    }
+
+    pub(crate) fn last_commit(&self, cluster: &Cluster, which: LastCommit) -> Result<Option<CommitRecord>> {
+        kafka::last_commit(cluster, &pipeline::commit_topic(&self.name), which)
+    }
+
+    pub(crate) fn check_deployment(&self, commit: &CommitRecord) -> Result<()> {
+        if self.host.wait(self.store.deployment())?.as_ref() == Some(&commit.deployment) {
+            return Ok(());
+        }
+        Err(Fault::fatal(format_args!(
+            "a pipeline named {} has committed to this Kafka from another state store than {}. If that is this \
+             pipeline, point --state at its store. If it is another deployment, or its store is lost, give this \
+             pipeline another name",
+            self.name, self.host.state
+        )))
+    }
+
+    /// Claims a generation above `floor`. An owner that recovers passes its claim, and waits for Redis while `waits`.
+    pub(crate) async fn claim(&self, own: Option<&Claim>, floor: u64, waits: impl Fn() -> bool) -> Result<Claim> {
+        // A fenced producer cannot tell a time-out from a successor. These can, so that it does not fence back.
+        if let Some(claim) = own
+            && self.ledger.is_superseded(&claim.token).await?
+        {
+            return Err(replaced());
+        }
+        let deployment = self.store.ensure_deployment().await?;
+        let generation =
+            self.store.claim_generation(own.map(|claim| claim.generation), floor).await?.ok_or_else(replaced)?;
+        // The generation is ours now even if Redis fails, so try until it answers.
+        loop {
+            match self.ledger.claim(generation).await {
+                Err(fault) if own.is_some() && waits() => tracing::warn!("waiting for {fault}"),
+                token => return Ok(Claim { deployment, generation, token: token? }),
+            }
+            tokio::time::sleep(REDIS_RETRY).await;
+        }
+    }
+
+    /// The last of `topics` is the commit topic.
+    pub(crate) fn fence(&self, cluster: &Cluster, interval: Duration, topics: &[&Destination]) -> Result<Writer> {
+        Writer::fence(cluster, &format!("weir-{}-0", self.name), self.host.kafka.transaction_timeout(interval), topics)
+    }
+
+    /// After fencing: the checkpoint of the last commit record, with Redis brought up to it.
+    pub(crate) async fn recover(&self, claim: &Claim, record: Option<CommitRecord>) -> Result<Option<Manifest>> {
+        let facts = self.facts(record.clone(), self.ledger.read().await?).await?;
+        // If a later host is at work, the facts may be from different moments.
+        if self.ledger.is_superseded(&claim.token).await? {
+            return Err(replaced());
+        }
+        match self.decide(facts)? {
+            Decision::FirstStart => Ok(None),
+            Decision::Resume(manifest) => Ok(Some(manifest)),
+            Decision::CatchUp(manifest) => {
+                tracing::info!("Redis was behind Kafka; bringing it up to checkpoint {}", manifest.id);
+                let state = InRedis::of(&manifest, &record.expect("there is a commit").manifest_sha256);
+                self.ledger.record(&claim.token, &state).await?.then_some(Some(manifest)).ok_or_else(replaced)
+            }
+        }
+    }
+
+    pub(crate) async fn facts(&self, record: Option<CommitRecord>, redis: InRedis) -> Result<Facts> {
+        let Some(record) = record else {
+            let manifest = self.store.newest_manifest(|manifest| manifest.parent.is_some()).await?;
+            return Ok(Facts { commit: None, redis, manifest_with_parent: manifest.map(|manifest| manifest.id) });
+        };
+        let commit = Committed { manifest: self.store.manifest(record.checkpoint).await?, record };
+        Ok(Facts { commit: Some(commit), redis, manifest_with_parent: None })
+    }
+
+    pub(crate) fn decide(&self, facts: Facts) -> Result<Decision> {
+        recovery::decide(facts).map_err(|doubt| self.explain(doubt))
+    }
+
+    fn explain(&self, doubt: Doubt) -> Fault {
+        Fault::fatal(doubt.to_string().replace("NAME", &self.name))
+    }
+
+    /// Makes a manifest durable, and gives the record that would commit it.
+    pub(crate) async fn put_manifest(&self, claim: &Claim, manifest: &Manifest) -> Result<CommitRecord> {
+        let bytes = serde_json::to_vec(manifest).expect("a manifest is JSON");
+        let (deployment, manifest_sha256) = (claim.deployment.clone(), sha256(&bytes));
+        self.store.put_manifest(manifest.id, bytes).await?;
+        Ok(CommitRecord { format: COMMIT_FORMAT, deployment, checkpoint: manifest.id, manifest_sha256 })
+    }
+
+    /// Keeps the last committed checkpoint, so that what follows can be taken back.
+    pub(crate) fn keep_restore_point(&self, claim: &Claim, reason: &str, last: &Manifest) -> Result<()> {
+        self.host.wait(self.store.put_restore_point(&self.point(&claim.deployment, reason, last)))
+    }
+
+    pub(crate) fn point(&self, deployment: &str, reason: &str, manifest: &Manifest) -> Savepoint {
+        let (name, deployment, reason) = (self.name.clone(), deployment.to_owned(), reason.to_owned());
+        Savepoint { name, deployment, created: crate::now(), reason, manifest: manifest.clone() }
+    }
+}
+
+/// [`Stored::plan`], with the binaries from any store.
+pub(crate) fn plan_from(host: &Host, store: &StateStore, pipeline: &Pipeline, pins: &Pins) -> Result<Plan, Mistake> {
+    Plan::new(pipeline, |operator: &Operator| match pins.get(&operator.id).filter(|pin| pin.name == operator.plugin) {
+        Some(pin) => host.library.compile(&pin.name, host.wait(store.plugin(pin))?),
+        None => host.library.find(&operator.plugin),
+    })
+}

@@ -1,0 +1,50 @@
+//! Reads stretches of a topic once, outside any pipeline.
+
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use weir_core::checkpoint::Offset;
+
+use super::{Cluster, Event, Message, REQUEST_TIMEOUT, Reader};
+use crate::{Fault, Result};
+
+const WAIT: Duration = Duration::from_millis(2);
+
+/// Shows each committed record of these partitions with its partition's number, until `visit` says false. Records
+/// past a range's end may be shown too.
+pub fn scan(
+    cluster: &Cluster,
+    topic: &str,
+    ranges: &[(i32, Range<Offset>)],
+    mut visit: impl FnMut(i32, &Message) -> Result<bool>,
+) -> Result<()> {
+    let mut unread: Vec<_> = ranges.iter().filter(|(_, range)| !range.is_empty()).cloned().collect();
+    if unread.is_empty() {
+        return Ok(());
+    }
+    let mut reader = Reader::new(cluster, WAIT)?;
+    reader.assign(unread.iter().map(|(partition, range)| (topic, *partition, range.start)))?;
+    let (mut goes_on, mut progressed) = (true, Instant::now());
+    while goes_on && unread.iter().any(|(_, range)| !range.is_empty()) {
+        reader.poll(usize::MAX, WAIT, |index, event| {
+            let (partition, range) = &mut unread[index];
+            progressed = Instant::now();
+            match event {
+                Event::Record(record) => {
+                    range.start = Offset(record.offset().0 + 1);
+                    goes_on = goes_on && visit(*partition, &record)?;
+                }
+                Event::End(offset) => range.start = offset,
+                Event::OutOfRange => return Err(Fault::passing(format_args!("{topic} was cut while it was read"))),
+            }
+            Ok(())
+        })?;
+        if progressed.elapsed() > REQUEST_TIMEOUT {
+            return Err(Fault::passing(format_args!("{topic} cannot be read to its end; a transaction may be open")));
+        }
+    }
+    reader.close();
+    Ok(())
+}
