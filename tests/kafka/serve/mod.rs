@@ -41,10 +41,7 @@ impl Host {
 
     pub fn of(job: &Job, command: &mut Command) -> Result<Self> {
         let mut weir = Weir::start(command.args(["serve", "--listen", "127.0.0.1:0"]))?;
-        weir.until_logged("listening on ")?;
-        let log = weir.log();
-        let url = log.lines().find_map(|line| line.split_once("listening on ")).context("no address")?.1.to_owned();
-        Ok(Self { weir, url, folder: job.folder.path().to_owned() })
+        Ok(Self { url: weir.url()?, weir, folder: job.folder.path().to_owned() })
     }
 
     /// A client, which knows nothing but the host's address.

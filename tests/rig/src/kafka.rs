@@ -168,9 +168,13 @@ impl Kafka {
     }
 
     pub fn write(&self, topic: &str, records: impl IntoIterator<Item = Record>) -> Result<()> {
+        self.write_compressed(topic, "lz4", records)
+    }
+
+    pub fn write_compressed(&self, topic: &str, codec: &str, records: impl IntoIterator<Item = Record>) -> Result<()> {
         let settings = [
             ("enable.idempotence", "true"),
-            ("compression.type", "lz4"),
+            ("compression.type", codec),
             ("linger.ms", "100"),
             ("batch.size", "262144"),
         ];

@@ -9,6 +9,7 @@ pub mod orders;
 pub mod proxy;
 pub mod redis;
 mod server;
+pub mod shapes;
 pub mod weir;
 
 use std::{

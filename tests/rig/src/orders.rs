@@ -9,11 +9,11 @@ use serde_json::{Value, json, value::RawValue};
 use crate::{
     kafka::{Kafka, Record},
     redis::Redis,
+    shapes::Shape,
 };
 
-pub const PARTITIONS: i32 = 4;
+pub const PARTITIONS: i32 = Shape::USUAL.partitions;
 const PRODUCTS: u32 = 10_000;
-const CUSTOMERS: u32 = 100_000;
 const CATEGORIES: u32 = 50;
 const WINDOW_MS: i64 = 300_000;
 const START_MS: i64 = 1_767_225_600_000;
@@ -117,7 +117,17 @@ impl Orders {
     /// Creates the topic, and writes JSON orders of about 200 bytes, `per_second` of them in event time. One in
     /// twenty repeats the one before, in another partition. Times lag by up to 8 s.
     pub fn load(kafka: &Kafka, topic: &str, count: u64, per_second: u64, seed: u64) -> Result<Self> {
-        kafka.create_topic(topic, PARTITIONS, &[])?;
+        Self::load_shaped(kafka, topic, (count, per_second), seed, Shape::USUAL)
+    }
+
+    pub fn load_shaped(
+        kafka: &Kafka,
+        topic: &str,
+        (count, per_second): (u64, u64),
+        seed: u64,
+        shape: Shape,
+    ) -> Result<Self> {
+        kafka.create_topic(topic, shape.partitions, &[])?;
         let mut orders =
             Self { topic: topic.to_owned(), count, large: 0, all: Totals::default(), unique: Totals::default() };
         let (mut random, mut value, mut cents) = (fastrand::Rng::with_seed(seed), String::new(), 0);
@@ -125,25 +135,28 @@ impl Orders {
         let records = (0..count).map(|index| {
             let now = START_MS + (index * 1000 / per_second) as i64;
             if index % 20 != 19 {
-                let (customer, product, time) = (random.u32(..CUSTOMERS), random.u32(..PRODUCTS), now - random.i64(0..8192));
+                let (customer, product, time) =
+                    (random.u32(..shape.customers), random.u32(..PRODUCTS), now - random.i64(0..8192));
                 cents = random.u64(..10_000);
-                value = format!(
-                    r#"{{"order_id":"{:024x}","customer_id":{customer},"product_id":{product},"quantity":{},"amount":{}.{:02},"currency":"EUR","status":"placed","shipping":{{"country":"DE","zip":"{:05}"}},"ts":{time}}}"#,
-                    random.u128(..1 << 96),
-                    random.u8(1..=8),
-                    cents / 100,
-                    cents % 100,
-                    random.u16(..),
-                );
+                value = order(&mut random, &shape, [customer, product], cents, time);
                 (orders.unique.orders, orders.unique.cents) = (orders.unique.orders + 1, orders.unique.cents + cents);
                 by_customer.insert((time / WINDOW_MS, customer));
                 by_category.insert((time / WINDOW_MS, product % CATEGORIES));
             }
             orders.large += u64::from(cents >= 5000);
             (orders.all.orders, orders.all.cents) = (orders.all.orders + 1, orders.all.cents + cents);
-            Record { timestamp: Some(now), ..Record::new((index % PARTITIONS as u64) as i32, &value) }
+            let mut record =
+                Record { timestamp: Some(now), ..Record::new((index % shape.partitions as u64) as i32, &value) };
+            if shape.has_envelope {
+                record.key = Some(value[13..37].into());
+                record.headers = vec![
+                    ("source".into(), Some(b"shop".into())),
+                    ("trace".into(), Some(format!("{index:032x}").into())),
+                ];
+            }
+            record
         });
-        kafka.write(topic, records)?;
+        kafka.write_compressed(topic, shape.codec, records)?;
         (orders.all.records, orders.unique.records) = (by_customer.len() as u64, by_category.len() as u64);
         Ok(orders)
     }
@@ -159,4 +172,20 @@ impl Orders {
             Workload::Chain => self.unique,
         }
     }
+}
+
+fn order(random: &mut fastrand::Rng, shape: &Shape, [customer, product]: [u32; 2], cents: u64, time: i64) -> String {
+    let (units, cents) = (cents / 100, cents % 100);
+    if shape.is_bare {
+        return format!(r#"{{"customer_id":{customer},"amount":{units}.{cents:02},"ts":{time}}}"#);
+    }
+    let as_text = || format!(r#""{:.3}""#, jiff::Timestamp::from_millisecond(time).expect("it is in 2026"));
+    format!(
+        r#"{{"order_id":"{:024x}","customer_id":{customer},"product_id":{product},"quantity":{},"amount":{units}.{cents:02},"currency":"EUR","status":"placed","shipping":{{"country":"DE","zip":"{:05}"}},{}"ts":{}}}"#,
+        random.u128(..1 << 96),
+        random.u8(1..=8),
+        random.u16(..),
+        (shape.padding)(random),
+        if shape.has_text_times { as_text() } else { time.to_string() },
+    )
 }

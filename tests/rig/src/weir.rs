@@ -62,6 +62,12 @@ impl Weir {
         self.until(&format!("`{text}` in its log"), || work().and_then(|()| is_logged()))
     }
 
+    /// Of a `weir serve`, once it listens.
+    pub fn url(&mut self) -> Result<String> {
+        self.until_logged("listening on ")?;
+        Ok(self.log().lines().find_map(|line| line.split_once("listening on ")).context("no address")?.1.to_owned())
+    }
+
     pub fn wait(&mut self) -> Result<ExitStatus> {
         wait_for("weir to end", || self.ended()).with_context(|| self.log())
     }

@@ -2,12 +2,17 @@
 //!
 //! Each job runs on a small and a large topic. Its rate and CPU are the difference between the two runs, which
 //! leaves out start-up and JIT warm-up. The broker shares the machine's cores with the job. It needs Linux.
+//!
+//! It must not use mimalloc, which would take huge pages away from the peers that it starts.
 
+mod live;
 mod peers;
+mod scenarios;
 mod swap;
+mod usage;
 
 use std::{
-    fs, thread,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -18,18 +23,21 @@ use weir_rig::{
     kafka::Kafka,
     orders::{self, Orders, PARTITIONS, Workload},
     redis::Redis,
+    shapes::Shape,
     weir::Weir,
 };
 
-use crate::peers::{Job, Peer, Programs};
+use crate::{
+    peers::{Job, Peer, Programs},
+    usage::{children_cpu_seconds, memory_mib},
+};
 
 /// Twelve million orders then span 50 minutes, so nothing outlives dedup's TTL.
 const ORDERS_PER_SECOND: u64 = 4000;
-const WORKLOADS: [&str; 6] = ["filter", "lookup", "dedup", "window", "chain", "swap"];
-
-/// The check reads as many records as the jobs write.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+const WORKLOADS: [&str; 11] =
+    ["filter", "lookup", "dedup", "window", "chain", "swap", "start", "latency", "idle", "large-state", "churn"];
+/// The others take long, or much memory.
+const BY_DEFAULT: usize = 8;
 
 /// Times Weir beside its peers.
 #[derive(Parser)]
@@ -37,8 +45,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Options {
     #[arg(long, num_args = 1.., default_values = ["flink", "weir"])]
     peers: Vec<Peer>,
-    #[arg(long, num_args = 1.., default_values = WORKLOADS, value_parser = WORKLOADS)]
+    #[arg(long, num_args = 1.., default_values = &WORKLOADS[..BY_DEFAULT], value_parser = WORKLOADS)]
     workloads: Vec<String>,
+    /// The inputs to run the first five workloads on
+    #[arg(long, num_args = 1.., default_values = ["usual"], value_parser = Shape::ALL.map(|shape| shape.name))]
+    shapes: Vec<String>,
+    /// For `large-state`
+    #[arg(long, default_value_t = 150_000_000, value_parser = clap::value_parser!(u64).range(1..))]
+    keys: u64,
+    /// For `churn`
+    #[arg(long, default_value_t = 30)]
+    minutes: u64,
     #[arg(long, default_value_t = 2_000_000)]
     small: u64,
     #[arg(long, default_value_t = 12_000_000)]
@@ -80,23 +97,51 @@ fn main() -> Result<()> {
     };
     let bench = Bench { kafka: Kafka::start()?, redis: Redis::start()?, programs };
     orders::load_products(&bench.redis)?;
-    let small = Orders::load(&bench.kafka, "small", options.small, ORDERS_PER_SECOND, options.seed)?;
-    let large = Orders::load(&bench.kafka, "large", options.large, ORDERS_PER_SECOND, options.seed + 1)?;
-    let extra = (large.count - small.count) as f64;
+    let has = |name: &str| options.workloads.iter().any(|workload| workload == name);
+    let load = |topic: &str, count: u64, seed, shape: Shape| {
+        let size = (count / shape.fewer, ORDERS_PER_SECOND / shape.fewer);
+        Orders::load_shaped(&bench.kafka, &format!("{}-{topic}", shape.name), size, options.seed + seed, shape)
+    };
 
-    println!("workload  peer            records/s  CPU ns/record  small s  large s  peak MiB  over Flink");
-    for workload in Workload::ALL.into_iter().filter(|workload| options.workloads.contains(&workload.name())) {
+    for shape in Shape::ALL.into_iter().filter(|shape| options.shapes.iter().any(|name| name == shape.name)) {
+        let fits = |workload: &Workload| !shape.is_bare || matches!(workload, Workload::Filter | Workload::Window);
+        let workloads: Vec<_> =
+            Workload::ALL.into_iter().filter(|workload| has(&workload.name())).filter(fits).collect();
+        if workloads.is_empty() {
+            continue;
+        }
+        let sources = [load("small", options.small, 0, shape)?, load("large", options.large, 1, shape)?];
+        println!("{:24}  records/s  CPU ns/record  small s  large s  peak MiB  over Flink", shape.name);
+        workloads.into_iter().try_for_each(|workload| bench.compare(&options, workload, &sources))?;
+        sources.iter().try_for_each(|source| bench.kafka.delete_topic(&source.topic))?;
+    }
+    if has("swap") {
+        bench.swaps(&options.peers, &load("swap", options.large, 1, Shape::USUAL)?, options.seed + 2)?;
+    }
+    if has("start") {
+        bench.start(&load("start", 100_000, 0, Shape::USUAL)?)?;
+    }
+    has("latency").then(|| bench.latency()).transpose()?;
+    has("idle").then(|| bench.idle()).transpose()?;
+    has("large-state").then(|| bench.large_state(options.keys)).transpose()?;
+    has("churn").then(|| bench.churn(options.minutes)).transpose()?;
+    Ok(())
+}
+
+impl Bench {
+    /// Prints a line for each peer.
+    fn compare(&self, options: &Options, workload: Workload, [small, large]: &[Orders; 2]) -> Result<()> {
         let mut peers: Vec<_> =
             options.peers.iter().filter(|peer| peer.runs(workload)).map(|&peer| (peer, Vec::new())).collect();
         // Warms the broker, and any cache of compiled code.
-        peers.iter().try_for_each(|(peer, _)| bench.time(*peer, workload, &small).map(drop))?;
+        peers.iter().try_for_each(|(peer, _)| self.time(*peer, workload, small).map(drop))?;
         // In turns, so that a machine whose speed drifts favours none.
         for _ in 0..options.repeat {
             for (peer, pairs) in &mut peers {
-                pairs.push((bench.time(*peer, workload, &small)?, bench.time(*peer, workload, &large)?));
+                pairs.push((self.time(*peer, workload, small)?, self.time(*peer, workload, large)?));
             }
         }
-        let mut flink_rate = None;
+        let (mut flink_rate, extra) = (None, (large.count - small.count) as f64);
         for (peer, mut pairs) in peers {
             pairs.sort_by(|a, b| (a.1.seconds - a.0.seconds).total_cmp(&(b.1.seconds - b.0.seconds)));
             let (short, long) = pairs[pairs.len() / 2];
@@ -109,15 +154,9 @@ fn main() -> Result<()> {
             let times = format!("{:>9.1}{:>9.1}", short.seconds, long.seconds);
             println!("{workload:10}{peer:14}{rate:>11.0}{cpu:>15.0}{times}{:>10}{ratio:>12}", long.peak_mib);
         }
+        Ok(())
     }
-    // Last, since it adds to the large topic.
-    if options.workloads.iter().any(|workload| workload == "swap") {
-        bench.swaps(&options.peers, &large, options.seed + 2)?;
-    }
-    Ok(())
-}
 
-impl Bench {
     /// A new topic, and a folder for the job that writes to it.
     fn new_sink(&self, workload: Workload) -> Result<(String, TempDir)> {
         let sink = format!("{}-{:08x}", workload.name(), fastrand::u32(..));
@@ -136,7 +175,7 @@ impl Bench {
         let (cpu_before, started, mut peak_mib) = (children_cpu_seconds()?, Instant::now(), 0);
         let mut process = Weir::start(&mut command)?;
         while process.ended()?.is_none() {
-            peak_mib = peak_mib.max(peak_kib(process.id()).unwrap_or(0) / 1024);
+            peak_mib = peak_mib.max(memory_mib(process.id(), "VmHWM"));
             thread::sleep(Duration::from_millis(20));
         }
         let cost = Cost {
@@ -153,16 +192,4 @@ impl Bench {
         self.kafka.delete_topic(&sink)?;
         Ok(cost)
     }
-}
-
-/// Of the children that have ended: the fields `cutime` and `cstime`, which Linux gives in hundredths.
-fn children_cpu_seconds() -> Result<f64> {
-    let stat = fs::read_to_string("/proc/self/stat")?;
-    let fields = stat.rsplit_once(')').context("/proc/self/stat has no name")?.1.split_whitespace().skip(13).take(2);
-    Ok(fields.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
-}
-
-fn peak_kib(process: u32) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()
 }

@@ -16,6 +16,8 @@ use weir_rig::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Peer {
     Weir,
+    /// With a checkpoint every 100 ms
+    Weir100ms,
     /// With heap state
     Flink,
     FlinkRocksdb,
@@ -52,17 +54,10 @@ impl Programs {
         Ok(java)
     }
 
-    /// `weir run` of the file `pipeline.yaml` in the job's folder.
-    pub fn weir(&self, job: &Job) -> Command {
+    /// `weir` in a folder, with the benchmark's servers.
+    pub fn weir(&self, folder: &Path, kafka: &str, redis: u16) -> Command {
         let mut weir = Command::new(&self.weir);
-        weir.current_dir(job.folder).args([
-            "run",
-            "pipeline.yaml",
-            "--kafka",
-            job.kafka,
-            "--redis",
-            &format!("redis://127.0.0.1:{}", job.redis),
-        ]);
+        weir.current_dir(folder).args(["--kafka", kafka, "--redis", &format!("redis://127.0.0.1:{redis}")]);
         weir
     }
 }
@@ -70,7 +65,7 @@ impl Programs {
 impl Peer {
     pub fn runs(self, workload: Workload) -> bool {
         match self {
-            Self::Weir | Self::Flink => true,
+            Self::Weir | Self::Weir100ms | Self::Flink => true,
             Self::FlinkRocksdb => matches!(workload, Workload::Dedup | Workload::Window | Workload::Chain),
             Self::Streams => matches!(workload, Workload::Filter | Workload::Lookup),
             Self::Floor => matches!(workload, Workload::Lookup | Workload::Chain),
@@ -82,10 +77,14 @@ impl Peer {
         let count = source.count.to_string();
         let java = |class, last: &[&str]| programs.java(class, job, last);
         match self {
-            Self::Weir => {
-                fs::write(folder.join("pipeline.yaml"), workload.pipeline(&source.topic, sink).to_string())?;
-                let mut weir = programs.weir(job);
-                weir.arg("--drain");
+            Self::Weir | Self::Weir100ms => {
+                let mut pipeline = workload.pipeline(&source.topic, sink);
+                if self == Self::Weir100ms {
+                    pipeline["checkpoint"]["interval"] = "100ms".into();
+                }
+                fs::write(folder.join("pipeline.yaml"), pipeline.to_string())?;
+                let mut weir = programs.weir(folder, kafka, job.redis);
+                weir.args(["run", "pipeline.yaml", "--drain"]);
                 Ok(weir)
             }
             Self::Flink => java("peers.FlinkPeer", &["hashmap"]),

@@ -1,24 +1,19 @@
 //! How long a dedup job stands still in an upgrade, under a steady trickle of new keys.
 
-use std::{
-    fs,
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::{thread, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::{Offset, TopicPartitionList, consumer::Consumer, producer::BaseProducer, producer::BaseRecord};
 use weir_rig::{
-    orders::{Orders, PARTITIONS, Workload},
+    orders::{Orders, Workload},
     tools,
-    weir::{Weir, signal},
+    weir::signal,
 };
 
-use crate::{Bench, ORDERS_PER_SECOND, peers::Peer};
+use crate::{
+    Bench, ORDERS_PER_SECOND,
+    live::{Live, millis, quantile},
+    peers::Peer,
+};
 
 const SWAPS: usize = 5;
 const REST: Duration = Duration::from_secs(3);
@@ -28,12 +23,9 @@ impl Bench {
         println!("\nupgrade of dedup      keys  records/s  pause ms: median  longest   seen outside: median  longest");
         let million = Orders::load(&self.kafka, "million", 1_000_000 * 20 / 19 + 1, ORDERS_PER_SECOND, seed)?;
         let row = |peer: &str, source: &Orders, rate: u64, pauses: Vec<f64>, gaps: Vec<f64>| {
-            let summary = |mut values: Vec<f64>| {
-                values.sort_by(f64::total_cmp);
-                values
-                    .last()
-                    .map(|longest| format!("{:>9.1}{longest:>9.1}", values[values.len() / 2]))
-                    .unwrap_or_default()
+            let summary = |mut values: Vec<f64>| match values.is_empty() {
+                true => String::new(),
+                false => format!("{:>9.1}{:>9.1}", quantile(&mut values, 0.5), quantile(&mut values, 1.0)),
             };
             println!(
                 "{peer:16}{:>10}{rate:>11}{:>27}{:>32}",
@@ -62,89 +54,32 @@ impl Bench {
 
     /// The pauses that Weir reports, and the longest gap that a `read_uncommitted` reader sees around each.
     fn weir_swaps(&self, source: &Orders, rate: u64) -> Result<(Vec<f64>, Vec<f64>)> {
-        let (sink, folder) = self.new_sink(Workload::Dedup)?;
-        let job = self.job(Workload::Dedup, source, &sink, &folder);
-        let file = folder.path().join("pipeline.yaml");
-        // Each swap is to another TTL, which makes new instances of every shard. None lets a key expire.
-        let set_ttl = |days: usize| {
-            fs::write(
-                &file,
-                Workload::Dedup.pipeline(&source.topic, &sink).to_string().replace("2h", &format!("{days}d")),
-            )
-        };
-        set_ttl(9000)?;
-        let mut weir = Weir::start(&mut self.programs.weir(&job))?;
-        let committed = || {
-            anyhow::Ok(
-                self.redis.query::<Vec<i64>>(&["HVALS", &format!("weir:{{{sink}}}:offsets")])?.iter().sum::<i64>(),
-            )
-        };
-        let input = || anyhow::Ok(self.kafka.ends(&source.topic)?.iter().sum::<i64>());
-        let before = input()?;
-        weir.until("the back-fill", || Ok((committed()? == before).then_some(())))?;
-
-        let (done, longest_gap) = (AtomicBool::new(false), Mutex::new(Duration::ZERO));
-        let gaps = thread::scope(|scope| {
-            let helpers = [
-                scope.spawn(|| self.trickle(&source.topic, rate, &done)),
-                scope.spawn(|| self.watch(&sink, &longest_gap, &done)),
-            ];
+        let live = Live::new(self, &source.topic)?;
+        let mut weir = live.start()?;
+        live.catch_up(&mut weir)?;
+        let gaps = live.under_load(rate, "read_uncommitted", |seen| {
             let swap = |swap: usize| {
                 thread::sleep(REST);
-                set_ttl(9001 + swap)?;
-                *longest_gap.lock().expect("no holder panics") = Duration::ZERO;
+                // Each swap is to another TTL, which makes new instances of every shard.
+                let changed = live.pipeline.to_string().replace("9000d", &format!("{}d", 9001 + swap));
+                std::fs::write(live.folder.path().join("pipeline.yaml"), changed)?;
+                seen();
                 signal(weir.id(), "HUP")?;
                 weir_rig::wait_for("the trial", || {
                     Ok((weir.log().matches("passed its trial").count() > swap).then_some(()))
                 })
                 .context(weir.log())?;
-                Ok(longest_gap.lock().expect("no holder panics").as_secs_f64() * 1000.0)
+                Ok(millis(seen().longest_gap))
             };
-            let gaps: Result<Vec<f64>> = (0..SWAPS).map(swap).collect();
-            done.store(true, Relaxed);
-            helpers.into_iter().try_for_each(|helper| helper.join().expect("no helper panics")).and(gaps)
+            (0..SWAPS).map(swap).collect()
         })?;
 
-        let all = input()?;
-        weir.until("the trickle's end", || Ok((committed()? == all).then_some(())))?;
-        let repeats = source.count - source.expected(Workload::Dedup).records;
+        let (all, repeats) = (live.catch_up(&mut weir)?, source.count - source.expected(Workload::Dedup).records);
         ensure!(
-            Workload::Dedup.totals(&self.kafka, &sink)?.records == all as u64 - repeats,
+            Workload::Dedup.totals(&self.kafka, &live.sink)?.records == all - repeats,
             "records were lost or repeated"
         );
         Ok((pauses(&weir.stop()?)?, gaps))
-    }
-
-    fn trickle(&self, topic: &str, rate: u64, done: &AtomicBool) -> Result<()> {
-        let producer: BaseProducer =
-            self.kafka.config(&[("linger.ms", "1"), ("enable.idempotence", "true")]).create()?;
-        let (started, mut sent) = (Instant::now(), 0);
-        while !done.load(Relaxed) {
-            while (sent as f64) < started.elapsed().as_secs_f64() * rate as f64 {
-                let order = format!(r#"{{"order_id":"{:024x}"}}"#, fastrand::u128(..1 << 96));
-                producer.send(BaseRecord::<(), _>::to(topic).payload(&order)).map_err(|(error, _)| error)?;
-                sent += 1;
-            }
-            producer.poll(Duration::from_millis(1));
-        }
-        weir_rig::kafka::send(&producer, topic, [])
-    }
-
-    fn watch(&self, topic: &str, longest_gap: &Mutex<Duration>, done: &AtomicBool) -> Result<()> {
-        let (consumer, mut ends) = (self.kafka.consumer("watch", "read_uncommitted")?, TopicPartitionList::new());
-        (0..PARTITIONS).try_for_each(|partition| ends.add_partition_offset(topic, partition, Offset::End))?;
-        consumer.assign(&ends)?;
-        let mut last = Instant::now();
-        while !done.load(Relaxed) {
-            if let Some(Ok(_)) = consumer.poll(Duration::from_millis(50)) {
-                let (gap, mut longest) = (
-                    std::mem::replace(&mut last, Instant::now()).elapsed(),
-                    longest_gap.lock().expect("no holder panics"),
-                );
-                *longest = gap.max(*longest);
-            }
-        }
-        Ok(())
     }
 }
 
