@@ -40,10 +40,20 @@ const CHECKPOINT_BYTES: usize = 1 << 30;
 const WAIT: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_millis(2);
 
+/// How long the broker may hold a fetch that finds nothing. A partition that is resumed has to wait that out, so it is
+/// short while partitions are paced. It is long while nothing comes in, when those fetches are most of the work.
+const PATIENCE_WHILE_PACING: Duration = Duration::from_millis(5);
+const PATIENCE_WHILE_QUIET: Duration = Duration::from_secs(1);
+/// For so long nothing must have been paced, or have come in.
+const SETTLING: Duration = Duration::from_secs(10);
+
 pub struct Source<'a> {
     run: &'a Run<'a>,
     flow: Flow<'a, Mark>,
+    cluster: &'a Cluster,
     reader: Reader,
+    /// When a partition was last paused for being ahead.
+    paced: Option<Instant>,
     surveys: Surveys,
     partitions: Vec<Reading>,
     /// What the flow was last told.
@@ -90,7 +100,7 @@ impl<'a> Source<'a> {
     pub fn open(
         run: &'a Run<'a>,
         claim: &Claim,
-        cluster: &Arc<Cluster>,
+        cluster: &'a Arc<Cluster>,
         flow: Flow<'a, Mark>,
         positions: Vec<PartitionState>,
         committed: &'a AtomicU64,
@@ -113,6 +123,7 @@ impl<'a> Source<'a> {
             activity: Activity::All,
             barrier: (CheckpointId { generation: claim.generation, sequence: 0 }, Instant::now()),
             interval: interval.min(run.host.kafka.transaction_timeout(interval) / 3),
+            paced: None,
             unsaved: None,
             outdated: false,
             untried: run.versions().on_trial,
@@ -120,6 +131,7 @@ impl<'a> Source<'a> {
             handover,
             run,
             flow,
+            cluster,
             reader,
             committed,
         })
@@ -292,14 +304,29 @@ impl<'a> Source<'a> {
         let mut paused: Vec<bool> = self.partitions.iter().map(|partition| partition.paused).collect();
         self.flow.pace(&self.partitions.iter().map(at_end).collect::<Vec<_>>(), &mut paused);
         for (index, (partition, paused)) in self.partitions.iter_mut().zip(paused).enumerate() {
+            self.paced = (paused && !partition.is_done()).then(Instant::now).or(self.paced);
             let paused = paused || partition.is_done();
             match (std::mem::replace(&mut partition.paused, paused), paused) {
                 (false, true) => self.reader.pause(index)?,
-                (true, false) => self.reader.resume(index, partition.state.offset)?,
+                (true, false) => self.reader.resume([(index, partition.state.offset)])?,
                 _ => {}
             }
         }
-        Ok(())
+        self.suit_patience()
+    }
+
+    fn suit_patience(&mut self) -> Result<()> {
+        let last_record = self.partitions.iter().map(|partition| partition.last_record).max();
+        let patience = match self.reader.patience() {
+            _ if self.paced.is_some_and(|paced| paced.elapsed() < SETTLING) => PATIENCE_WHILE_PACING,
+            _ if last_record.is_some_and(|last| last.elapsed() > SETTLING) => PATIENCE_WHILE_QUIET,
+            patience => patience.max(WAIT),
+        };
+        if patience == self.reader.patience() {
+            return Ok(());
+        }
+        let reading = self.partitions.iter().enumerate().filter(|(_, partition)| !partition.paused);
+        self.reader.reopen(self.cluster, patience, reading.map(|(index, partition)| (index, partition.state.offset)))
     }
 
     /// `last` is Some for an attempt's last barrier.

@@ -16,6 +16,10 @@ use crate::{halt::Halt, lock};
 /// How often to look for new topics that match the pipeline's pattern.
 const LISTING_PERIOD: Duration = Duration::from_secs(5);
 
+/// The longest time between two surveys; and the same while they find no change.
+const PERIOD: Duration = Duration::from_secs(1);
+const QUIET_PERIOD: Duration = Duration::from_secs(5);
+
 pub struct Survey {
     /// When it was asked for.
     pub at: Instant,
@@ -31,9 +35,10 @@ impl Surveys {
         let latest = Arc::<Mutex<Option<Survey>>>::default();
         let (inbox, pipeline, span) = (latest.clone(), pipeline.clone(), tracing::Span::current());
         let idle = pipeline.source.topics.iter().map(|topic| topic.time.idle).min().unwrap_or_default();
-        let period = (idle / 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
+        let clock_matters = pipeline.source.topics.iter().any(|topic| topic.time.advance_when_quiet);
         let survey = move || {
             let (_span, mut away, mut listed) = (span.entered(), false, Instant::now());
+            let (mut known, mut changed) = (Vec::new(), Instant::now());
             while halt.check().is_ok() {
                 let (at, clock) = (Instant::now(), crate::now());
                 if listed.elapsed() > LISTING_PERIOD {
@@ -41,6 +46,9 @@ impl Surveys {
                 }
                 match (cluster.extents(&names), cluster.complaint()) {
                     (Ok(topics), _) => {
+                        if topics != known {
+                            (known, changed) = (topics.clone(), at);
+                        }
                         *lock(&inbox) = Some(Survey { at, clock, topics });
                         if std::mem::take(&mut away) {
                             tracing::info!("Kafka is back");
@@ -53,7 +61,10 @@ impl Surveys {
                     }
                     (Err(_), _) => {}
                 }
-                thread::sleep(period);
+                let is_quiet = !clock_matters && changed.elapsed() > QUIET_PERIOD * 2;
+                thread::sleep(
+                    (idle / 4).clamp(Duration::from_millis(50), if is_quiet { QUIET_PERIOD } else { PERIOD }),
+                );
             }
         };
         thread::Builder::new().name("survey".into()).spawn(survey).expect("a thread can be started");

@@ -23,6 +23,7 @@ pub struct Reader {
     /// In the order of assignment. Events name a partition by its index here.
     partitions: Vec<(String, i32)>,
     indexes: HashMap<(Vec<u8>, i32), usize>,
+    patience: Duration,
 }
 
 pub enum Event {
@@ -52,7 +53,24 @@ impl Reader {
             consumer: Arc::new(consumer),
             partitions: Vec::new(),
             indexes: HashMap::new(),
+            patience,
         })
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    /// Goes on with these partitions under another patience, which takes a new client. The others are paused.
+    pub fn reopen(
+        &mut self,
+        cluster: &Cluster,
+        patience: Duration,
+        from: impl IntoIterator<Item = (usize, Offset)>,
+    ) -> Result<()> {
+        let (partitions, indexes) = (self.partitions.clone(), self.indexes.clone());
+        std::mem::replace(self, Self { partitions, indexes, ..Self::new(cluster, patience)? }).close();
+        self.resume(from)
     }
 
     pub fn nothing_fetched(&self) -> Fetched {
@@ -81,9 +99,9 @@ impl Reader {
     }
 
     /// Goes on from our own position, so that nothing rests on librdkafka's idea of it.
-    pub fn resume(&self, index: usize, offset: Offset) -> Result<()> {
-        let (topic, partition) = &self.partitions[index];
-        let list = partition_list([(&**topic, *partition, offset.0)]);
+    pub fn resume(&self, from: impl IntoIterator<Item = (usize, Offset)>) -> Result<()> {
+        let place = |(index, offset): (usize, Offset)| (&*self.partitions[index].0, self.partitions[index].1, offset.0);
+        let list = partition_list(from.into_iter().map(place));
         self.consumer.incremental_assign(&list).or_fault("resuming a partition")
     }
 
