@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_core::{checkpoint::sha256, pipeline::is_plain_name, spelling};
-use weir_wasm::{Plugin, Runtime};
+use weir_wasm::{Memory, Plugin, Runtime};
 
 use crate::lock;
 
@@ -81,9 +81,8 @@ impl Library {
         Ok(plugin)
     }
 
-    /// How much more memory a pipeline's plugins may use.
-    pub(crate) fn room(&self, pipeline: &str) -> u64 {
-        self.runtime.room(pipeline)
+    pub fn memory(&self, pipeline: &str) -> Memory {
+        self.runtime.memory(pipeline)
     }
 
     fn file(&self, name: &str) -> PathBuf {

@@ -5,6 +5,7 @@ mod limits;
 mod runtime;
 
 pub use instance::{Instance, Piece, PluginError};
+pub use limits::Memory;
 pub use runtime::{Plugin, Runtime};
 
 #[allow(unsafe_code, clippy::undocumented_unsafe_blocks)]

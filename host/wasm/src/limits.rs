@@ -26,14 +26,32 @@ pub struct MemoryBudget {
     used: Mutex<HashMap<Arc<str>, u64>>,
 }
 
+/// Of one pipeline's plugins, in bytes.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    pub used: u64,
+    /// How much more they may use.
+    pub room: u64,
+}
+
+impl Memory {
+    /// Some from four fifths on.
+    pub fn warning(self) -> Option<String> {
+        let (used, all) = (ByteSize(self.used), ByteSize(self.used + self.room));
+        (self.room < self.used / 4).then(|| {
+            format!("its plugins use {used} of the {all} that they can have; raise --plugin-memory, or shorten a TTL")
+        })
+    }
+}
+
 impl MemoryBudget {
     pub fn new(limit: u64) -> Self {
         Self { limit, used: Mutex::default() }
     }
 
-    /// How much more a pipeline may use.
-    pub fn room(&self, pipeline: &str) -> u64 {
-        self.room_in(&self.used(), pipeline)
+    pub fn of(&self, pipeline: &str) -> Memory {
+        let used = self.used();
+        Memory { used: used.get(pipeline).copied().unwrap_or(0), room: self.room_in(&used, pipeline) }
     }
 
     fn room_in(&self, used: &HashMap<Arc<str>, u64>, pipeline: &str) -> u64 {

@@ -11,7 +11,7 @@ use crate::{
     Instance, PluginError,
     bindings::{self, PluginPre},
     instance::Guest,
-    limits::{MemoryBudget, TICK},
+    limits::{Memory, MemoryBudget, TICK},
 };
 
 /// The version of `weir:plugin` that this host implements.
@@ -54,9 +54,8 @@ impl Runtime {
         Ok(Self { engine, budget: Arc::new(MemoryBudget::new(memory)) })
     }
 
-    /// How much more memory a pipeline's plugins may use.
-    pub fn room(&self, pipeline: &str) -> u64 {
-        self.budget.room(pipeline)
+    pub fn memory(&self, pipeline: &str) -> Memory {
+        self.budget.of(pipeline)
     }
 
     /// Compiles a component, or takes it from the cache, and asks it to describe itself.

@@ -98,6 +98,40 @@ fn a_pipeline_that_traps_leaks_or_loops_stops_no_other() -> Result<()> {
 }
 
 #[test]
+fn state_that_nears_the_memory_is_warned_of_and_past_it_fails_with_its_checkpoint_intact() -> Result<()> {
+    let mut job = Job::new(1, json!([dedup("$value")]))?;
+    job.pipeline["shards"] = json!(2);
+    let keys = |range: std::ops::Range<u32>| range.map(|key| format!("\"{key:01000}\""));
+    let (host, mut count) = (Host::running(&job, &["--plugin-memory=32MiB"])?, 0);
+    while host.status(&job.name)?["memory_warning"].is_null() {
+        job.write(0, keys(count..count + 500))?;
+        host.catch_up(&job)?;
+        count += 500;
+    }
+    assert_mentions(&host.ask(&["status"])?, &["of the 32.0 MiB that they can have"]);
+    job.write(0, keys(0..40_000))?;
+    assert_mentions(&host.until_state(&job.name, "FAILED")?["error"].to_string(), &["`unique`", "ran out of memory"]);
+    assert_mentions(&host.weir.stop()?, &["that they can have"]);
+    job.run_to_end()?;
+    assert!(job.results()?.into_iter().eq(keys(0..40_000)));
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: ./x test --all"]
+fn a_pipeline_that_has_been_quiet_goes_on_where_it_was() -> Result<()> {
+    let mut ledger = Ledger::new()?;
+    ledger.feed(1000)?;
+    let host = Host::running(&ledger.job, &[])?;
+    // By then it reads with another client.
+    std::thread::sleep(std::time::Duration::from_secs(11));
+    ledger.feed(1000)?;
+    host.catch_up(&ledger.job)?;
+    assert!(!host.weir.stop()?.contains("going back"));
+    ledger.assert_exactly_once("after the quiet")
+}
+
+#[test]
 fn one_command_gets_a_failed_pipeline_past_each_bad_record() -> Result<()> {
     let job = misbehaving()?;
     let host = Host::running(&job, &[])?;

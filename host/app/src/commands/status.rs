@@ -61,7 +61,7 @@ fn plugin(Plugin { name, version, sha256, .. }: &Plugin) -> String {
 
 /// What may need the reader's attention.
 fn notes(status: &PipelineStatus) -> Vec<String> {
-    let mut notes = Vec::from_iter(status.error.clone());
+    let mut notes = Vec::from_iter(status.error.iter().chain(&status.memory_warning).cloned());
     notes.extend(status.failed_upgrade.as_ref().map(|why| format!("the last upgrade was taken back: {why}")));
     notes.extend(status.on_trial.then(|| "this version is on trial until a checkpoint has its work".into()));
     for operator in &status.operators {

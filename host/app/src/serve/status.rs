@@ -48,6 +48,10 @@ pub struct PipelineStatus {
     pub on_trial: bool,
     /// Why the last upgrade was taken back.
     pub failed_upgrade: Option<String>,
+    /// What its plugins use.
+    pub memory_bytes: u64,
+    /// Set when that nears what they may use.
+    pub memory_warning: Option<String>,
     pub operators: Vec<OperatorStatus>,
 }
 
@@ -111,7 +115,10 @@ impl Served {
                 id,
             }
         };
+        let memory = self.surroundings.host.library.memory(&self.name);
         PipelineStatus {
+            memory_bytes: memory.used,
+            memory_warning: memory.warning(),
             name: self.name.clone(),
             state: self.state(),
             target: entry.target,

@@ -33,7 +33,9 @@ use crate::{
     stored::Claim,
 };
 
+/// Between looks at the producer, with a transaction open and without.
 const WAIT: Duration = Duration::from_millis(200);
+const IDLE_WAIT: Duration = Duration::from_secs(5);
 const FLOOD_VERDICT: Duration = Duration::from_secs(1);
 
 /// What the source knows at a barrier.
@@ -63,6 +65,8 @@ pub struct Committer<'a> {
     pub flow: &'a Setting,
     /// The sequence number of this attempt's last commit.
     pub committed: &'a AtomicU64,
+    /// The log has said that memory is short, and it has been so since.
+    pub is_short_of_memory: bool,
 }
 
 impl Committer<'_> {
@@ -84,7 +88,7 @@ impl Committer<'_> {
         loop {
             self.flow.halt.check()?;
             self.writer.check(Duration::ZERO)?;
-            match outputs.recv_timeout(WAIT) {
+            match outputs.recv_timeout(if self.writer.open_for().is_zero() { IDLE_WAIT } else { WAIT }) {
                 Ok(Output::Batch(batch, plan, _room)) => {
                     *records += batch.read();
                     self.write(&batch, &plan)?;
@@ -174,6 +178,10 @@ impl Committer<'_> {
             && let Some(replaying) = lock(&run.replaying).take()
         {
             replaying.report(std::mem::take(&mut lock(&self.flow.gauges.outcomes)));
+        }
+        let warning = run.host.library.memory(&run.pipeline.name).warning();
+        if !std::mem::replace(&mut self.is_short_of_memory, warning.is_some()) {
+            warning.inspect(|warning| tracing::warn!("{warning}"));
         }
         self.committed.store(id.sequence, Relaxed);
         (self.base, self.parent) = (Some(manifest.clone()), Some(id));

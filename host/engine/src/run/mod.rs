@@ -280,6 +280,7 @@ impl Run<'_> {
             followers,
             flow: &setting,
             committed: &committed,
+            is_short_of_memory: false,
         };
         let ending = thread::scope(|scope| {
             let committer = thread::Builder::new()

@@ -152,7 +152,7 @@ impl Upgrader<'_> {
             let chain = standbys[index].1.chain_in(standbys[index].0, &checkpoint.operators);
             // Twice that, since the running shards grow too.
             let needed = largest.unwrap_or(chain.size * IN_MEMORY).max(chain.size) * 2;
-            let fits = || chain.links.is_empty() || host.library.room(&self.run.pipeline.name) >= needed;
+            let fits = || chain.links.is_empty() || host.library.memory(&self.run.pipeline.name).room >= needed;
             if is_warm && !fits() {
                 is_warm = false;
                 standbys.iter_mut().try_for_each(|(operator, standby)| standby.cool(operator))?;
