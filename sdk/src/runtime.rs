@@ -10,15 +10,13 @@ use crate::{
     Context, Key, Millis, Operator, Result, Setup,
     config::{self, ConfigError},
     context::Output,
-    state::{KeyHasher, Scope, Snapshot, restore_chunk},
+    state::{KeyHasher, PREFETCHED, Scope, Snapshot, restore_chunk},
     value::InputShape,
 };
 
 /// `advance` says "more pending" after this many timers, or an answer of this size.
 const TIMERS_AT_ONCE: usize = 4096;
 const ANSWER_BYTES: usize = 256 << 10;
-
-const PREFETCH_ROWS: usize = 64;
 
 pub(crate) struct Runtime<O> {
     operator: O,
@@ -58,10 +56,10 @@ impl<O: Operator> Runtime<O> {
             let cell = batch.cell(0, row).bytes;
             cell.split_at(cell.len() - setup.key_fields.len())
         };
-        let mut hashes = [0; PREFETCH_ROWS];
+        let mut hashes = [0; PREFETCHED];
         for row in 0..batch.rows() {
-            if setup.keyed && row % PREFETCH_ROWS == 0 {
-                let hashes = &mut hashes[..PREFETCH_ROWS.min(batch.rows() - row)];
+            if setup.keyed && row % PREFETCHED == 0 {
+                let hashes = &mut hashes[..PREFETCHED.min(batch.rows() - row)];
                 hashes.iter_mut().zip(row..).for_each(|(hash, row)| *hash = setup.hasher.hash(key_of(row).0));
                 setup.states.iter().for_each(|(_, state)| state.borrow().prefetch(hashes));
             }
@@ -70,7 +68,7 @@ impl<O: Operator> Runtime<O> {
                 cx.times = batch.times(row);
             }
             if setup.keyed {
-                ((cx.key.identity, cx.key.form), cx.hash) = (key_of(row), hashes[row % PREFETCH_ROWS]);
+                ((cx.key.identity, cx.key.form), cx.hash) = (key_of(row), hashes[row % PREFETCHED]);
             }
             let before = cx.out.answer.size();
             let input = O::Input::deserialize(self.input.row(&batch, setup.keyed.into(), row));

@@ -94,7 +94,7 @@ impl AnswerWriter {
         self.cell(Cell::new(Kind::Text, text))
     }
 
-    #[inline]
+    #[inline(always)]
     fn cell(&mut self, cell: Cell) -> &mut Self {
         short::append(&mut self.word(cell.kind.tag(cell.bytes.len()).to_le_bytes()).buffer, cell.bytes);
         self

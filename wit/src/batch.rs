@@ -63,7 +63,7 @@ impl<'a> BatchWriter<'a> {
         self.buffer[HEADER + row * TIMES..][..TIMES].copy_from_slice(words.as_flattened());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, column: usize, row: usize, cell: Cell) {
         let words = [self.buffer.len() as u32, cell.kind.tag(cell.bytes.len())].map(u32::to_le_bytes);
         self.buffer[self.shape.cell(column, row)..][..CELL].copy_from_slice(words.as_flattened());

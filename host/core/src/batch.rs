@@ -76,6 +76,17 @@ impl Arena {
         bytes.map_or(Span::NULL, |bytes| self.push(Cell::new(Kind::Bytes, bytes)))
     }
 
+    /// Copies a short cell to the end, beside those gathered before it.
+    #[inline]
+    pub fn gather(&mut self, span: Span) -> Span {
+        const SHORT: usize = 32;
+        let (from, to) = (span.start as usize, self.0.len());
+        let Some(&bytes) = self.0[from..].first_chunk::<SHORT>().filter(|_| span.size() <= SHORT) else { return span };
+        self.0.extend_from_slice(&bytes);
+        self.0.truncate(to + span.size());
+        Span { start: to as u32, ..span }
+    }
+
     #[inline]
     pub fn push_headers<'a>(&mut self, headers: impl Iterator<Item = Header<'a>>) -> Span {
         let start = self.0.len();

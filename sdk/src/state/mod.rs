@@ -26,6 +26,8 @@ use crate::{Millis, Result, ensure};
 
 const FORMAT: u8 = 1;
 const CHUNK_BYTES: usize = 1 << 20;
+/// How many keys' memory is fetched at once.
+pub(crate) const PREFETCHED: usize = 64;
 
 /// Hashes keys under a secret from the host, so that records cannot be crafted to collide.
 #[derive(Clone, Copy)]

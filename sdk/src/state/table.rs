@@ -10,7 +10,7 @@ use weir_wit::{
     short,
 };
 
-use super::{CHUNK_BYTES, KeyHasher, Scope, index::Index};
+use super::{CHUNK_BYTES, KeyHasher, PREFETCHED, Scope, index::Index};
 use crate::{Millis, Result};
 
 const PAGE: usize = 256;
@@ -18,6 +18,9 @@ const INLINE_KEY: usize = 30;
 
 /// An entry's page times `PAGE`, plus its place there.
 pub(super) type Slot = u32;
+
+/// A key in a chunk, with its expiry and value unless it was removed.
+type Written<'a, T> = (&'a [u8], Option<(Millis, T)>);
 
 pub(super) struct Table<T> {
     hasher: KeyHasher,
@@ -103,7 +106,7 @@ fn entry_at<T>(pages: &[Page<T>], slot: Slot) -> Option<&Entry<T>> {
     pages.get(page)?.entries.get(place)?.as_ref()
 }
 
-#[inline]
+#[inline(always)]
 fn holds<T>(pages: &[Page<T>], slot: Slot, key: &[u8]) -> bool {
     entry_at(pages, slot).is_some_and(|entry| short::equal(entry.key(), key))
 }
@@ -120,8 +123,11 @@ impl<T> Table<T> {
     }
 
     /// Reads the memory that these keys will need. The reads do not wait for one another, as they would between
-    /// one record's work and the next.
+    /// one record's work and the next. A small table is in the cache already.
     pub fn prefetch(&self, hashes: &[u64]) {
+        if self.pages.len() < 2 {
+            return;
+        }
         self.index.prefetch(hashes);
         let likely = hashes.iter().flat_map(|&hash| self.index.find(hash, |_| true).ok());
         std::hint::black_box(
@@ -275,35 +281,51 @@ impl<T: Serialize> Table<T> {
         decode: impl Fn(&mut &[u8]) -> Result<T>,
         mut restored: impl FnMut(Slot, &T),
     ) -> Result<()> {
-        const CUT: &str = "a chunk is cut short";
+        let (mut hashes, mut entries) = (Vec::new(), Vec::new());
         while !bytes.is_empty() {
-            let before = bytes.len();
-            let header = read_varint(&mut bytes).context(CUT)?;
-            let key = bytes.split_off(..header / 2).context(CUT)?;
-            let hash = self.hasher.hash(key);
-            let mut live = None;
-            if header % 2 == 0 {
-                let expiry = Millis::from_le_bytes(bytes.split_off(..8).context(CUT)?.try_into()?);
-                let value = decode(&mut bytes)?;
-                self.sample = (self.sample.0 + (before - bytes.len()) as u64, self.sample.1 + 1);
-                live = (expiry > watermark || expiry == END_OF_TIME).then_some((expiry, value));
+            while !bytes.is_empty() && entries.len() < PREFETCHED {
+                let (key, stored) = self.take_entry(&mut bytes, &decode)?;
+                hashes.push(self.hasher.hash(key));
+                entries.push((key, stored.filter(|&(expiry, _)| expiry > watermark || expiry == END_OF_TIME)));
             }
-            let Some((expiry, value)) = live else {
-                self.find(hash, key).map(|slot| self.forget(slot));
-                continue;
-            };
-            let mut value = Some(value);
-            let (slot, _) = self.find_or_add(hash, key, || value.take().expect("called once"));
-            self.write_to(slot, expiry).expiry = Millis::MIN;
-            let entry = self.write_to(slot, expiry);
-            if let Some(value) = value {
-                entry.value = value;
+            self.prefetch(&hashes);
+            for (hash, (key, live)) in hashes.drain(..).zip(entries.drain(..)) {
+                let Some((expiry, value)) = live else {
+                    self.find(hash, key).map(|slot| self.forget(slot));
+                    continue;
+                };
+                let mut value = Some(value);
+                let (slot, _) = self.find_or_add(hash, key, || value.take().expect("called once"));
+                self.write_to(slot, expiry).expiry = Millis::MIN;
+                let entry = self.write_to(slot, expiry);
+                if let Some(value) = value {
+                    entry.value = value;
+                }
+                restored(slot, &entry.value);
+                let (page, place) = locate(slot);
+                self.pages[page].changed.set(place, false);
+                self.pages[page].stored.set(place, true);
             }
-            restored(slot, &entry.value);
-            let (page, place) = locate(slot);
-            self.pages[page].changed.set(place, false);
-            self.pages[page].stored.set(place, true);
         }
         Ok(())
+    }
+
+    /// Takes one off the front of a chunk.
+    #[inline]
+    fn take_entry<'a>(
+        &mut self,
+        bytes: &mut &'a [u8],
+        decode: impl Fn(&mut &[u8]) -> Result<T>,
+    ) -> Result<Written<'a, T>> {
+        const CUT: &str = "a chunk is cut short";
+        let before = bytes.len();
+        let header = read_varint(bytes).context(CUT)?;
+        let key = bytes.split_off(..header / 2).context(CUT)?;
+        if header % 2 == 1 {
+            return Ok((key, None));
+        }
+        let stored = (Millis::from_le_bytes(bytes.split_off(..8).context(CUT)?.try_into()?), decode(bytes)?);
+        self.sample = (self.sample.0 + (before - bytes.len()) as u64, self.sample.1 + 1);
+        Ok((key, Some(stored)))
     }
 }

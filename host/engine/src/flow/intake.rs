@@ -32,6 +32,11 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
             // A plugin may emit raw bytes. JSON that it got wrong is never replayed.
             batch.records[record as usize].value = batch.records[record as usize].original;
         }
+        // While the record is in the CPU's cache. Each later stage then reads a few dense bytes, and not every record.
+        for cell in batch.cells[record as usize * plan.width..][..plan.width].iter_mut().filter(|cell| cell.size() > 0)
+        {
+            *cell = batch.arena.gather(*cell);
+        }
         if let Some(event) = known_time.filter(|_| plan.timed) {
             batch.times[record as usize] = Times { event, stream: event.min(now), watermark: time::START_OF_TIME };
         } else if plan.timed {

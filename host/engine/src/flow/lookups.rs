@@ -9,10 +9,10 @@ use weir_io::{
 };
 use weir_wit::Cell;
 
-use super::Setting;
+use super::{Setting, room::Seat};
 
 /// Fills the columns of the operator's lookups.
-pub async fn fill(setting: &Setting, index: usize, batch: &mut Batch) -> Result<()> {
+pub async fn fill(setting: &Setting, index: usize, batch: &mut Batch, seat: &mut Seat) -> Result<()> {
     for lookup in &setting.version.plan.operators[index].lookups {
         let (table, mut keys) = (&setting.version.tables[lookup.table], Keys::default());
         let mut has_key =
@@ -26,6 +26,7 @@ pub async fn fill(setting: &Setting, index: usize, batch: &mut Batch) -> Result<
             wanted.entry(key).or_default().push(position);
         }
         if !wanted.is_empty() {
+            seat.make_way();
             let (keys, positions): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
             for (row, positions) in table.fetch(&keys).await.iter().zip(positions) {
                 let row = place(row.map(|bytes| &bytes[..]), &mut batch.arena);

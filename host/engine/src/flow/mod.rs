@@ -13,6 +13,7 @@ mod exit;
 mod intake;
 mod lookups;
 mod relay;
+mod room;
 mod shard;
 mod sizing;
 mod standby;
@@ -29,11 +30,12 @@ pub use culprit::{Culprit, Suspects};
 use exit::Exit;
 use futures_util::FutureExt;
 use relay::Relay;
+use room::Room;
 use shard::Shard;
 pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
 pub use standby::{Standby, Standbys};
 use ticket::Ticket;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 pub use version::Version;
 use weir_core::{
@@ -52,9 +54,6 @@ use weir_io::{
 };
 
 use crate::{Plan, Workers, halt::Halt, lock};
-
-/// Batches in flight besides one for each thread: they cover the round trips of lookups.
-const SPARE_BATCHES: usize = 4;
 
 /// Source records in any form. They become a batch on a worker.
 pub trait Records: Send + 'static {
@@ -132,7 +131,7 @@ pub struct Flow<'w, M> {
     pub setting: Arc<Setting>,
     pub partitions: Arc<[Partition]>,
     workers: &'w Workers,
-    room: Arc<Semaphore>,
+    room: Room,
     watermarks: Relay<Watermarks>,
     /// By operator, then by shard.
     shards: Vec<Vec<Relay<Box<Shard>>>>,
@@ -154,7 +153,7 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
         let (watermark, stored) = (from.watermarks.operators, Arc::<[OperatorState]>::from(from.operators));
         let mut flow = Self {
             setting: Arc::new(setting),
-            room: Arc::new(Semaphore::new(workers.threads() + SPARE_BATCHES)),
+            room: Room::new(workers.threads()),
             watermarks: Relay::new(from.watermarks),
             shards: Vec::new(),
             submitted: 0,
@@ -189,7 +188,7 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
 
     /// Sends records on their way. It blocks while the flow is full.
     pub fn submit(&mut self, records: impl Records, activity: Activity) -> Result<()> {
-        let room = self.workers.io().block_on(self.setting.halt.or(self.room.clone().acquire_owned()))?;
+        let seat = self.workers.io().block_on(self.setting.halt.or(self.room.enter()))?;
         let mut present = vec![false; self.partitions.len()];
         records.partitions().for_each(|partition| present[partition as usize] = true);
         // A partition's own shard can be left out, so long as no timer may give it work.
@@ -201,13 +200,10 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
             shards.iter_mut().enumerate().map(|(index, shard)| is_needed(index).then(|| shard.lease())).collect()
         });
         let mut ticket =
-            Ticket::new(self.setting.clone(), self.watermarks.lease(), leases.collect(), self.exit.lease());
+            Ticket::new(self.setting.clone(), seat, self.watermarks.lease(), leases.collect(), self.exit.lease());
         let partitions = self.partitions.clone();
         self.submitted += 1;
-        let run = async move {
-            let _room = room;
-            ticket.run(records.into_batch(partitions), activity).await
-        };
+        let run = async move { ticket.run(records.into_batch(partitions), activity).await };
         self.spawn(run).detach();
         Ok(())
     }

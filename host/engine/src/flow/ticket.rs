@@ -20,12 +20,14 @@ use super::{
     exit::{self, Exit},
     intake, lookups,
     relay::Lease,
+    room::Seat,
     shard::Shard,
 };
 use crate::lock;
 
 pub struct Ticket<M> {
     setting: Arc<Setting>,
+    seat: Seat,
     watermarks: Option<Lease<Watermarks>>,
     /// By operator, then by shard. None once passed on, or if never needed.
     shards: Vec<Vec<Option<Lease<Box<Shard>>>>>,
@@ -41,6 +43,7 @@ pub struct Ticket<M> {
 impl<M: Send + 'static> Ticket<M> {
     pub fn new(
         setting: Arc<Setting>,
+        seat: Seat,
         watermarks: Lease<Watermarks>,
         shards: Vec<Vec<Option<Lease<Box<Shard>>>>>,
         exit: Lease<Exit<M>>,
@@ -48,6 +51,7 @@ impl<M: Send + 'static> Ticket<M> {
         let span = (START_OF_TIME, START_OF_TIME);
         Self {
             setting,
+            seat,
             watermarks: Some(watermarks),
             shards,
             exit: Some(exit),
@@ -92,7 +96,7 @@ impl<M: Send + 'static> Ticket<M> {
                 exchange::assign_shards(operator, &mut batch);
                 let mut skipping = intake::take_skipping(&mut batch, index);
                 batch.tallies[index].received += batch.live.len() as u64;
-                lookups::fill(&setting, index, &mut batch).await?;
+                lookups::fill(&setting, index, &mut batch, &mut self.seat).await?;
                 loop {
                     let is_pending = self.visit_shards(index, &mut batch, last).await?;
                     intake::put_back(&mut batch, &mut skipping);
