@@ -175,11 +175,13 @@ fn the_main_job_gives_the_right_totals_through_kills() -> Result<()> {
 fn a_back_fill_too_slow_for_one_transaction_gets_sooner_checkpoints() -> Result<()> {
     let mut job = Job::new(1, json!([{"id": "slow", "plugin": "misbehave", "limits": {"time": "1m"}}]))?;
     job.pipeline["checkpoint"] = json!({"interval": "1h"});
-    // These are read at once, before any barrier is due, but each batch of them takes over a second.
-    let records: Vec<_> = (0..14_000).map(|n| json!({"n": n, "do": {"dawdle": 2}}).to_string()).collect();
+    // Quick records make the batches grow. So the slow ones are read before any barrier is due, and each batch of them
+    // takes over a second.
+    let record = |n| json!({"n": n, "do": {"dawdle": if n < 10_000 { 0 } else { 2 }}}).to_string();
+    let records: Vec<_> = (0..24_000).map(record).collect();
     job.write(0, &records)?;
     let log = job.start(&["--until-end", "-X", "transaction.timeout.ms=1000"])?.succeeds()?;
-    assert_mentions(&log, &["going back to the last checkpoint", "14000 read"]);
+    assert_mentions(&log, &["going back to the last checkpoint", "24000 read"]);
     assert_eq!(job.results()?, records);
     Ok(())
 }
