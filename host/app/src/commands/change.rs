@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use weir_core::checkpoint::CheckpointId;
 
+use super::savepoint::Origin;
 use crate::{
     api::pipelines::{Apply, Rollback, Upgrade},
     client::{ClientFlags, name},
@@ -24,12 +25,8 @@ pub struct ApplyArgs {
     /// Also take the plugins now in the host's folder or built in
     #[arg(long)]
     upgrade: bool,
-    /// Go on from a savepoint's folder or a restore point's id, which repeats the output since. It is applied once
-    #[arg(long, value_name = "PATH")]
-    from_savepoint: Option<String>,
-    /// Let a clone, from another pipeline's savepoint, write to that pipeline's topics
-    #[arg(long, requires = "from_savepoint")]
-    share_sinks: bool,
+    #[command(flatten)]
+    origin: Origin,
     #[command(flatten)]
     change: Upgrade,
     #[command(flatten)]
@@ -57,8 +54,13 @@ pub struct RollbackArgs {
 }
 
 pub fn apply(settings: &Settings, args: ApplyArgs) -> Result<()> {
-    let ApplyArgs { pipeline, upgrade, from_savepoint, share_sinks, change: Upgrade { drop_state, dry_run }, client } =
-        args;
+    let ApplyArgs {
+        pipeline,
+        upgrade,
+        origin: Origin { from_savepoint, share_sinks },
+        change: Upgrade { drop_state, dry_run },
+        client,
+    } = args;
     let file_name = pipeline.display().to_string();
     let file = read_text(&pipeline).context(file_name.clone())?;
     let path = format!("/pipelines/{}", files::name_in(&file_name, &file)?);

@@ -8,6 +8,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use weir_engine::run::{Ending, Handle, Options, Until, Upgrade, Upgraded};
 
+use super::savepoint::Origin;
 use crate::{files::PipelineFile, serve::WaysPast, settings::Settings, signals::stop_on_signal, summary};
 
 pub const COLD_SWAP: &str =
@@ -26,12 +27,8 @@ pub struct Args {
     /// Take the plugins now in the folder or built in, not those that wrote the last checkpoint
     #[arg(long)]
     upgrade: bool,
-    /// Go on from a savepoint's folder or a restore point's id, which repeats the output since. It is applied once
-    #[arg(long, value_name = "PATH")]
-    from_savepoint: Option<String>,
-    /// Let a clone, from another pipeline's savepoint, write to that pipeline's topics
-    #[arg(long, requires = "from_savepoint")]
-    share_sinks: bool,
+    #[command(flatten)]
+    origin: Origin,
     #[command(flatten)]
     ways_past: WaysPast,
     /// Go on without this operator's state if it was removed, or changed so that it cannot keep it; repeatable
@@ -47,7 +44,12 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
         (true, _) => Until::End,
         _ => Until::Stopped,
     };
-    let Args { from_savepoint, share_sinks, drop_state, ways_past: WaysPast { dead_letter, accept_loss }, .. } = args;
+    let Args {
+        origin: Origin { from_savepoint, share_sinks },
+        drop_state,
+        ways_past: WaysPast { dead_letter, accept_loss },
+        ..
+    } = args;
     let upgrade = args.upgrade.then(Default::default);
     let options = Options { until, upgrade, accept_loss, from_savepoint, share_sinks, dead_letter, drop_state };
 

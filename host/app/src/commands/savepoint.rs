@@ -31,6 +31,17 @@ pub struct Args {
     client: ClientFlags,
 }
 
+/// The flags of a start from a savepoint.
+#[derive(clap::Args)]
+pub struct Origin {
+    /// Go on from a savepoint's folder or a restore point's id, which repeats the output since. It is applied once
+    #[arg(long, value_name = "PATH")]
+    pub from_savepoint: Option<String>,
+    /// Let a clone, from another pipeline's savepoint, write to that pipeline's topics
+    #[arg(long, requires = "from_savepoint")]
+    pub share_sinks: bool,
+}
+
 #[derive(clap::Subcommand)]
 enum Action {
     /// List a pipeline's restore points, and its savepoints in the state store
