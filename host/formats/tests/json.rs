@@ -93,6 +93,20 @@ proptest! {
         prop_assert_eq!(serde_json::from_slice::<Value>(&json::minify(text.as_bytes())).unwrap(), value);
     }
 
+    /// Each has the names of the one before in most places, and other values.
+    #[test]
+    fn fields_are_the_same_after_values_of_a_like_layout(
+        mut value in values(), changes in prop::collection::vec((paths(), prop::option::of(values())), 1..12), paths in prop::collection::btree_set(paths(), 1..5),
+    ) {
+        let (paths, mut texts) = (Vec::from_iter(paths), vec![value.to_string()]);
+        for (path, new) in changes {
+            set_in_model(&mut value, &path, new);
+            texts.push(value.to_string());
+            let expected = paths.iter().map(|path| path.iter().try_fold(&value, |value, name| value.get(name)).cloned());
+            prop_assert_eq!(extract(&Vec::from_iter(texts.iter().map(String::as_bytes)), &paths), Ok(expected.collect()));
+        }
+    }
+
     #[test]
     fn damaged_text_is_refused_when_serde_json_refuses_it(
         (_, text) in documents(), at: prop::sample::Index, byte in prop::sample::select(b"\"\\{}[],:0-+.eu \n\x00\xff"), path in paths(),
@@ -108,7 +122,7 @@ proptest! {
     fn edits_do_what_they_would_to_a_tree((mut value, text) in documents(), path in paths(), new in prop::option::of(values())) {
         let (new_text, mut out) = (new.as_ref().map(Value::to_string), Vec::new());
         let cell = new_text.as_ref().map_or(Cell::MISSING, |text| Cell::new(Kind::Json, text.as_bytes()));
-        let edited = edit::set(text.as_bytes(), &path, cell, &mut out).ok().map(|()| serde_json::from_slice::<Value>(&out).unwrap());
+        let edited = edit::set(text.as_bytes(), &edit::Name::path(&path), cell, &mut out).ok().map(|()| serde_json::from_slice::<Value>(&out).unwrap());
         prop_assert_eq!(edited, set_in_model(&mut value, &path, new).map(|()| value));
     }
 }
@@ -116,14 +130,22 @@ proptest! {
 #[test]
 fn of_a_repeated_name_the_last_counts() {
     let path = |path: &str| weir_wit::path::split(path).unwrap();
-    let found = extract(&[br#"{"a":{"b":1},"c":1,"a":{},"c":2}"#], &[path("a.b"), path("c")]);
-    assert_eq!(found, Ok(vec![None, Some(json!(2))]));
+    for times in 1..=2 {
+        let texts = vec![&br#"{"a":{"b":1},"c":1,"a":{},"c":2}"#[..]; times];
+        assert_eq!(extract(&texts, &[path("a.b"), path("c")]), Ok(vec![None, Some(json!(2))]));
+    }
 }
 
 #[test]
 fn an_edit_keeps_the_digits_and_spacing_of_the_rest() {
     let mut out = Vec::new();
-    edit::set(br#"{"n": 1.10, "big": 99999999999999999999999}"#, &["x".into()], Cell::text("\""), &mut out).unwrap();
+    edit::set(
+        br#"{"n": 1.10, "big": 99999999999999999999999}"#,
+        &edit::Name::path(&["x".into()]),
+        Cell::text("\""),
+        &mut out,
+    )
+    .unwrap();
     assert_eq!(out, br#"{"n": 1.10, "big": 99999999999999999999999,"x":"\""}"#);
 }
 

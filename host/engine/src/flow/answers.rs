@@ -26,6 +26,7 @@ use crate::{Plan, plan::OperatorPlan};
 const MAX_RECORDS: usize = 4 << 20;
 const MAX_EDITS: usize = 16 << 20;
 const MAX_PATHS: usize = 1 << 16;
+const FIRST_PATHS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
@@ -48,9 +49,9 @@ pub struct Answers<'a> {
     followers: Vec<(u32, u32)>,
     /// New records from `advance`.
     results: Vec<u32>,
-    /// The paths met so far, as indexes into the batch's; and the last one met.
+    /// The paths met so far, as indexes into the batch's. The first few are found without hashing.
+    first_paths: Vec<(Vec<u8>, (u32, Effect<'a>))>,
     paths: HashMap<Vec<u8>, (u32, Effect<'a>)>,
-    last_path: Option<(Vec<u8>, (u32, Effect<'a>))>,
     /// Edits that later operators will see. They wait, so that a copy reads the columns as the plugin saw them.
     effects: Vec<(u32, Effect<'a>, Span)>,
     habits: Habits<'a>,
@@ -59,7 +60,7 @@ pub struct Answers<'a> {
 impl<'a> Answers<'a> {
     pub fn new(plan: &'a Plan, index: usize, batch: &'a mut Batch, span: (Millis, Millis)) -> Self {
         let (operator, fates) = (&plan.operators[index], vec![Fate::Dropped; batch.records.len()]);
-        let (followers, results, paths, last_path, effects, habits) = Default::default();
+        let (followers, results, paths, first_paths, effects, habits) = Default::default();
         let has_state = !operator.is_stateless();
         Self {
             batch,
@@ -72,7 +73,7 @@ impl<'a> Answers<'a> {
             followers,
             results,
             paths,
-            last_path,
+            first_paths,
             effects,
             habits,
         }
@@ -169,9 +170,9 @@ impl<'a> Answers<'a> {
 
     #[inline]
     fn edit(&mut self, index: u32, path: &[u8], value: Span) -> Result<(), String> {
-        let (path, effect) = match &self.last_path {
-            Some((last, known)) if short::equal(last, path) => *known,
-            _ => self.learn_path(path)?,
+        let (path, effect) = match self.first_paths.iter().find(|(known, _)| short::equal(known, path)) {
+            Some((_, known)) => *known,
+            None => self.learn_path(path)?,
         };
         let record = &mut self.batch.records[index as usize];
         match record.value.kind() {
@@ -198,14 +199,12 @@ impl<'a> Answers<'a> {
                 Field::Value(names) if !names.is_empty() => names,
                 field => return Err(format!("it set `{field}`, but only fields of the value can be set")),
             };
-            self.paths
-                .insert(path.to_vec(), (self.batch.paths.len() as u32, self.operator.downstream.effect_of(&names)));
+            let known = (self.batch.paths.len() as u32, self.operator.downstream.effect_of(&names));
+            self.paths.insert(path.to_vec(), known);
+            self.first_paths.extend((self.paths.len() <= FIRST_PATHS).then(|| (path.to_vec(), known)));
             self.batch.paths.push(names);
         }
-        let (last, known) = self.last_path.get_or_insert((Vec::new(), self.paths[path]));
-        path.clone_into(last);
-        *known = self.paths[path];
-        Ok(*known)
+        Ok(self.paths[path])
     }
 
     fn apply_effects(&mut self) {

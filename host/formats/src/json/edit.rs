@@ -2,18 +2,35 @@
 
 use std::ops::Range;
 
+use memchr::memmem::Finder;
 use weir_core::batch::{Batch, Edit, MAX_RECORD_BYTES};
 use weir_wit::{Cell, Kind};
 
 use super::scanner::{Invalid, Scanner};
 use crate::json;
 
-/// Buffers to reuse from record to record.
+/// Edits the records of one batch.
 #[derive(Default)]
 pub struct Editor {
+    /// For each of the batch's.
+    paths: Vec<Vec<Name>>,
     edits: Vec<Edit>,
     done: Vec<u8>,
     next: Vec<u8>,
+}
+
+/// One name of a path, ready to be looked for and written.
+pub struct Name {
+    text: String,
+    /// Finds it as a JSON string.
+    quoted: Finder<'static>,
+}
+
+impl Name {
+    pub fn path(names: &[String]) -> Vec<Self> {
+        let quoted = |name| Finder::new(&serde_json::to_vec(name).expect("text is JSON")).into_owned();
+        names.iter().map(|name| Self { text: name.clone(), quoted: quoted(name) }).collect()
+    }
 }
 
 impl Editor {
@@ -23,13 +40,14 @@ impl Editor {
         let record = &mut batch.records[record as usize];
         let Some(last) = record.last_edit.take() else { return Ok(()) };
         let edit = |index: u32| batch.edits[index as usize];
+        self.paths.extend(batch.paths[self.paths.len()..].iter().map(|path| Name::path(path)));
         self.edits.clear();
         self.edits.extend(std::iter::successors(Some(edit(last)), |later| later.previous.map(edit)));
         for (index, edit) in self.edits.iter().rev().enumerate() {
             let (path, value) = (&batch.paths[edit.path as usize], batch.arena.get(edit.value));
             let json = if index == 0 { json::without_bom(batch.arena.get(record.value).bytes) } else { &self.done };
             self.next.clear();
-            set(json, path, value, &mut self.next)
+            set(json, &self.paths[edit.path as usize], value, &mut self.next)
                 .map_err(|why| format!("`{}` cannot be set: {why}", path.join(".")))?;
             std::mem::swap(&mut self.done, &mut self.next);
             if self.done.len() > MAX_RECORD_BYTES {
@@ -42,7 +60,7 @@ impl Editor {
 }
 
 /// Appends valid `json` with the field at `path` set to `value`, or removed if that is missing.
-pub fn set(json: &[u8], path: &[String], value: Cell, out: &mut Vec<u8>) -> Result<(), String> {
+pub fn set(json: &[u8], path: &[Name], value: Cell, out: &mut Vec<u8>) -> Result<(), String> {
     let Some((name, rest)) = path.split_first() else { return json::write(value, out) };
     let removing = value.kind == Kind::Missing;
     let object = match json.trim_ascii() {
@@ -60,12 +78,14 @@ pub fn set(json: &[u8], path: &[String], value: Cell, out: &mut Vec<u8>) -> Resu
             let members = object[..object.len() - 1].trim_ascii_end();
             out.extend_from_slice(members);
             out.extend((members != b"{").then_some(b','));
-            json::write(Cell::text(name), out)?;
+            out.extend_from_slice(name.quoted.needle());
             out.push(b':');
             set(b"null", rest, value, out)?;
             out.push(b'}');
         }
-        Some(_) if removing && rest.is_empty() => remove_all(object, name, out).map_err(|error| error.to_string())?,
+        Some(_) if removing && rest.is_empty() => {
+            remove_all(object, &name.text, out).map_err(|error| error.to_string())?
+        }
         Some(old) => {
             out.extend_from_slice(&object[..old.start]);
             set(&object[old.clone()], rest, value, out)?;
@@ -77,16 +97,13 @@ pub fn set(json: &[u8], path: &[String], value: Cell, out: &mut Vec<u8>) -> Resu
 
 /// The value of the object's last member of this name.
 #[inline]
-fn find(object: &[u8], name: &str) -> Result<Option<Range<usize>>, Invalid> {
+fn find(object: &[u8], name: &Name) -> Result<Option<Range<usize>>, Invalid> {
     // Most edits add a field, and its absence shows without parsing: no `"name"`, and no escape that could spell it.
-    let is_quoted = |at: usize| object[at - 1] == b'"' && object.get(at + name.len()) == Some(&b'"');
-    let is_at = |at: usize| at > 0 && is_quoted(at) && object[at..].starts_with(name.as_bytes());
-    let first = name.bytes().next().unwrap_or(b'"');
-    if !memchr::memchr2_iter(first, b'\\', object).any(|at| object[at] == b'\\' || is_at(at)) {
+    if name.quoted.find(object).is_none() && memchr::memchr(b'\\', object).is_none() {
         return Ok(None);
     }
     let mut found = None;
-    each_member(object, name, |is_named, _, value| found = if is_named { Some(value) } else { found.take() })?;
+    each_member(object, &name.text, |is_named, _, value| found = if is_named { Some(value) } else { found.take() })?;
     Ok(found)
 }
 

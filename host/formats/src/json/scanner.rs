@@ -25,6 +25,7 @@ impl fmt::Display for Invalid {
 
 pub type Result<T> = std::result::Result<T, Invalid>;
 
+#[derive(Clone, Copy)]
 pub struct Scanner<'a> {
     text: &'a [u8],
     pub at: usize,
@@ -54,7 +55,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end(&mut self) -> Result<()> {
         self.peek();
         if self.at == self.text.len() { Ok(()) } else { self.invalid("more text after the value") }
@@ -66,7 +67,7 @@ impl<'a> Scanner<'a> {
         match self.peek() {
             b'"' => self.pass_string().map(|_| Kind::Text),
             b'0'..=b'9' | b'-' => self.number(),
-            _ => self.other_value(depth),
+            _ => self.apart(|scanner| scanner.other_value(depth)),
         }
     }
 
@@ -84,22 +85,16 @@ impl<'a> Scanner<'a> {
     /// Passes the object that comes next. `member` gets where each member starts and its name, and passes its value.
     #[inline(always)]
     pub fn object(&mut self, mut member: impl FnMut(&mut Self, usize, &[u8]) -> Result<()>) -> Result<()> {
-        self.members(|scanner| {
+        self.items(b'}', "expected `,` or `}`", |scanner| {
             scanner.peek();
             let (start, name) = (scanner.at, scanner.name()?);
             member(scanner, start, &name)
         })
     }
 
-    /// Passes the object that comes next. `member` passes each name and its value.
-    #[inline(always)]
-    pub fn members(&mut self, member: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        self.items(b'}', "expected `,` or `}`", member)
-    }
-
     /// Passes a member's name and its colon.
     #[inline(always)]
-    pub fn name(&mut self) -> Result<Cow<'a, [u8]>> {
+    fn name(&mut self) -> Result<Cow<'a, [u8]>> {
         if self.peek() != b'"' {
             return self.invalid("expected a name in double quotes");
         }
@@ -111,10 +106,19 @@ impl<'a> Scanner<'a> {
         Ok(name)
     }
 
-    /// The text from a place on.
+    /// Calls what is not inlined, on a copy. Since nothing then has its address, the scanner stays in registers.
     #[inline(always)]
-    pub fn from(&self, at: usize) -> &'a [u8] {
-        &self.text[at..]
+    pub fn apart<T>(&mut self, pass: impl FnOnce(&mut Self) -> T) -> T {
+        let mut copy = *self;
+        let passed = pass(&mut copy);
+        self.at = copy.at;
+        passed
+    }
+
+    /// The text that has not been passed.
+    #[inline(always)]
+    pub fn rest(&self) -> &'a [u8] {
+        &self.text[self.at..]
     }
 
     #[inline(always)]
@@ -163,7 +167,7 @@ impl<'a> Scanner<'a> {
             self.pass_until(|word| below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1) | below(word, 0x20));
             match self.byte() {
                 b'"' => break,
-                b'\\' => escaped = self.escape().map(|()| true)?,
+                b'\\' => escaped = self.apart(Self::escape).map(|()| true)?,
                 ..b' ' => return self.invalid("a string has a control character, or no end"),
                 _ => self.at += 1,
             }
@@ -197,7 +201,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[cold]
-    fn unescape(&self, start: usize) -> Result<Vec<u8>> {
+    fn unescape(self, start: usize) -> Result<Vec<u8>> {
         let text = serde_json::from_slice::<String>(&self.text[start..self.at]);
         text.map(String::into_bytes)
             .map_err(|_| Invalid { problem: "a string has half of a surrogate pair", at: start })
@@ -244,8 +248,9 @@ impl<'a> Scanner<'a> {
         self.text.get(self.at).copied().unwrap_or(0)
     }
 
-    #[cold]
+    #[inline(always)]
     fn invalid<T>(&self, problem: &'static str) -> Result<T> {
+        std::hint::cold_path();
         Err(Invalid { problem, at: self.at })
     }
 }

@@ -7,6 +7,7 @@ use weir_wit::{Kind, short};
 
 use super::{
     Habits,
+    habits::Place,
     scanner::{Result, Scanner},
     without_bom,
 };
@@ -66,17 +67,9 @@ impl Tree {
         habits: &mut Habits<'t>,
     ) -> std::result::Result<(), String> {
         let text = without_bom(&arena.0[json.range()]);
-        let mut reader = Reader {
-            row,
-            start: json.range().end - text.len(),
-            unescaped: Vec::new(),
-            end: arena.0.len(),
-            habits,
-            names: 0,
-        };
-        let read =
-            Scanner::new(text).and_then(|mut scanner| reader.value(&mut scanner, self, 0).and_then(|()| scanner.end()));
-        read.map_err(|invalid| invalid.to_string())?;
+        let mut reader =
+            Reader { row, start: json.range().end - text.len(), unescaped: Vec::new(), end: arena.0.len() };
+        reader.text(text, self, habits).map_err(|invalid| invalid.to_string())?;
         if !reader.unescaped.is_empty() {
             arena.0.extend_from_slice(&reader.unescaped);
         }
@@ -84,21 +77,41 @@ impl Tree {
     }
 }
 
-struct Reader<'a, 't> {
+struct Reader<'a> {
     row: &'a mut [Span],
     /// Where the text starts in the arena.
     start: usize,
     /// Strings that had escapes. They will be put at the arena's `end`.
     unescaped: Vec<u8>,
     end: usize,
-    habits: &'a mut Habits<'t>,
-    /// How many names have been read.
-    names: usize,
 }
 
-impl<'t> Reader<'_, 't> {
+impl Reader<'_> {
     #[inline(always)]
-    fn value(&mut self, scanner: &mut Scanner, tree: &'t Tree, depth: usize) -> Result<()> {
+    fn text<'t>(&mut self, text: &[u8], tree: &'t Tree, habits: &mut Habits<'t>) -> Result<()> {
+        let mut scanner = Scanner::new(text)?;
+        let is_known = habits.follow(tree, &mut scanner, |scanner, Place { tree, depth }| match tree {
+            Some(tree) => self.value(scanner, tree, depth),
+            None => scanner.value(depth).map(drop),
+        })?;
+        if is_known {
+            return scanner.end();
+        }
+        scanner.at = 0;
+        self.parse(scanner, tree)?;
+        habits.learn(tree, text);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn parse(&mut self, mut scanner: Scanner, tree: &Tree) -> Result<()> {
+        self.unescaped.clear();
+        self.value(&mut scanner, tree, 0)?;
+        scanner.end()
+    }
+
+    #[inline(always)]
+    fn value(&mut self, scanner: &mut Scanner, tree: &Tree, depth: usize) -> Result<()> {
         let first = scanner.peek();
         let from = scanner.at;
         let span = match first {
@@ -110,7 +123,7 @@ impl<'t> Reader<'_, 't> {
                 }
             },
             b'{' if !tree.children.is_empty() => {
-                self.members(scanner, tree, depth + 1)?;
+                scanner.apart(|scanner| self.members(scanner, tree, depth + 1))?;
                 Span::new(Kind::Json, self.start + from, scanner.at - from)
             }
             _ => match scanner.value(depth)? {
@@ -122,8 +135,8 @@ impl<'t> Reader<'_, 't> {
         Ok(())
     }
 
-    fn members(&mut self, scanner: &mut Scanner, tree: &'t Tree, depth: usize) -> Result<()> {
-        scanner.members(|scanner| match self.name(scanner, tree)? {
+    fn members(&mut self, scanner: &mut Scanner, tree: &Tree, depth: usize) -> Result<()> {
+        scanner.object(|scanner, _, name| match tree.child(name) {
             Some(child) => {
                 // Of a repeated name, the last counts.
                 if !child.children.is_empty() {
@@ -133,19 +146,5 @@ impl<'t> Reader<'_, 't> {
             }
             None => scanner.value(depth).map(drop),
         })
-    }
-
-    /// Passes a name in an object that `tree` stands for, and gives its child of that name.
-    #[inline(always)]
-    fn name(&mut self, scanner: &mut Scanner, tree: &'t Tree) -> Result<Option<&'t Tree>> {
-        let (place, start) = (self.names, scanner.at);
-        self.names += 1;
-        if let Some((len, child)) = self.habits.recall(place, tree, scanner.from(start)) {
-            scanner.at += len;
-            return Ok(child);
-        }
-        let child = tree.child(&scanner.name()?);
-        self.habits.learn(place, tree, &scanner.from(start)[..scanner.at - start], child);
-        Ok(child)
     }
 }
