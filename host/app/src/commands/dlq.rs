@@ -2,7 +2,6 @@ use std::{
     collections::BTreeMap,
     io::{self, Write},
     path::{Path, PathBuf},
-    sync::atomic::Ordering::Relaxed,
     thread,
 };
 
@@ -77,7 +76,7 @@ fn replay_alone(stored: &Stored, path: &Path, letters: Vec<Letter>) -> Result<Ve
     let (file, handle) = (PipelineFile::read(path)?, Handle::default());
     ensure!(file.pipeline.name == stored.name, "{} is of the pipeline {}", path.display(), file.pipeline.name);
     stored.refuse_if_running()?;
-    handle.paused.store(true, Relaxed);
+    handle.set_paused(true);
     let outcomes = thread::scope(|scope| {
         let run = scope.spawn(|| {
             let ending = weir_engine::run::run(stored.host, &file.pipeline, &Options::default(), &handle);

@@ -2,10 +2,7 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::Ordering::{Relaxed, SeqCst},
-    },
+    sync::{Arc, Mutex, MutexGuard, atomic::Ordering::SeqCst},
     thread,
     time::{Duration, Instant},
 };
@@ -150,7 +147,7 @@ impl Served {
     /// Waits until it is in its target state, or has met a fault.
     pub fn settle(&self) {
         if let Some(handle) = self.handle() {
-            let on_the_way = || if handle.paused.load(Relaxed) { Phase::Running } else { Phase::Paused };
+            let on_the_way = || if handle.is_paused() { Phase::Running } else { Phase::Paused };
             self.surroundings.host.wait(handle.until(|phase| *phase != Phase::Starting && *phase != on_the_way()));
         }
     }
@@ -209,7 +206,7 @@ impl Served {
     pub(super) fn follow_target(self: &Arc<Self>, turn: &Turn) -> Result<()> {
         match (self.target(), self.handle()) {
             (Target::Stopped, _) => self.halt(),
-            (target, Some(handle)) => handle.paused.store(target == Target::Paused, Relaxed),
+            (target, Some(handle)) => handle.set_paused(target == Target::Paused),
             (target, None) => self.spawn(turn, target == Target::Paused)?,
         }
         Ok(())
@@ -233,7 +230,7 @@ impl Served {
         let handle = Arc::new(Handle::with_listener(move |event| {
             listener.upgrade().iter().for_each(|served| served.hear(&event))
         }));
-        handle.paused.store(is_paused, Relaxed);
+        handle.set_paused(is_paused);
         let mut slot = lock(&self.handle);
         if self.surroundings.is_closing.load(SeqCst) {
             return Err(Fault::passing("the host is stopping").into());

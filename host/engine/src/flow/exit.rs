@@ -18,7 +18,7 @@ use super::{Output, Setting, Snapshot};
 use crate::{Plan, halt::Halt, lock};
 
 /// How much output may wait, such as for the commit before it, while work goes on.
-const BUFFER_BYTES: usize = 32 << 20;
+const BUFFER_BYTES: usize = 16 << 20;
 
 pub struct Exit<M> {
     outputs: mpsc::Sender<Output<M>>,

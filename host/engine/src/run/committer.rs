@@ -184,6 +184,7 @@ impl Committer<'_> {
             warning.inspect(|warning| tracing::warn!("{warning}"));
         }
         self.committed.store(id.sequence, Relaxed);
+        run.handle.wake_source();
         (self.base, self.parent) = (Some(manifest.clone()), Some(id));
         self.followers.follow(manifest.clone(), record.manifest_sha256);
         if mark.last == Some(Some(Ending::Stopped)) {

@@ -4,8 +4,9 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, AtomicU64},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
+    thread::Thread,
     time::Duration,
 };
 
@@ -29,8 +30,9 @@ pub struct Handle {
     pub stop: CancellationToken,
     /// After `stop`: do not wait for that checkpoint.
     pub give_up: CancellationToken,
-    /// Read nothing, but keep the state in memory and serve requests.
-    pub paused: AtomicBool,
+    paused: AtomicBool,
+    /// The thread that reads, and serves requests.
+    pub(super) source: Mutex<Option<Thread>>,
     /// For a bounded run, in offsets.
     pub done: AtomicU64,
     pub total: AtomicU64,
@@ -114,6 +116,20 @@ impl Handle {
         Self { listener: Some(Box::new(listener)), ..Self::default() }
     }
 
+    /// While paused it reads nothing, but keeps the state in memory and serves requests.
+    pub fn set_paused(&self, paused: bool) {
+        self.paused.store(paused, Relaxed);
+        self.wake_source();
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused.load(Relaxed)
+    }
+
+    pub(super) fn wake_source(&self) {
+        lock(&self.source).as_ref().inspect(|source| source.unpark());
+    }
+
     /// Returns at the swap. After an error the old version runs on.
     pub async fn upgrade(&self, upgrade: Upgrade) -> Result<Upgraded, Error> {
         let (reply, answer) = oneshot::channel();
@@ -126,6 +142,7 @@ impl Handle {
     pub async fn replay(&self, letters: Vec<Letter>) -> Result<Vec<Outcome>, Error> {
         let (reply, answer) = oneshot::channel();
         lock(&self.replays).push_back((letters, reply));
+        self.wake_source();
         self.answer(answer).await
     }
 
@@ -162,7 +179,7 @@ impl Handle {
     /// The offsets between the last checkpoint and the source's end.
     pub fn lag(&self) -> Option<u64> {
         let read: i64 = self.status.borrow().checkpoint.as_ref()?.0.positions().map(|state| state.offset.0).sum();
-        Some(self.ends.load(std::sync::atomic::Ordering::Relaxed).saturating_sub(read as u64))
+        Some(self.ends.load(Relaxed).saturating_sub(read as u64))
     }
 
     /// What this run has committed.

@@ -5,6 +5,7 @@
 //! that is not committed, and the next attempt starts by the same path as a new host would.
 
 mod committer;
+mod feed;
 mod followers;
 mod handle;
 mod placing;

@@ -27,7 +27,7 @@ pub struct Survey {
     pub topics: Vec<TopicExtent>,
 }
 
-/// The latest survey that has not been taken.
+/// The latest survey that has not been taken. Each wakes the thread that started them.
 pub struct Surveys(Arc<Mutex<Option<Survey>>>);
 
 impl Surveys {
@@ -36,6 +36,7 @@ impl Surveys {
         let (inbox, pipeline, span) = (latest.clone(), pipeline.clone(), tracing::Span::current());
         let idle = pipeline.source.topics.iter().map(|topic| topic.time.idle).min().unwrap_or_default();
         let clock_matters = pipeline.source.topics.iter().any(|topic| topic.time.advance_when_quiet);
+        let taker = thread::current();
         let survey = move || {
             let (_span, mut away, mut listed) = (span.entered(), false, Instant::now());
             let (mut known, mut changed) = (Vec::new(), Instant::now());
@@ -50,6 +51,7 @@ impl Surveys {
                             (known, changed) = (topics.clone(), at);
                         }
                         *lock(&inbox) = Some(Survey { at, clock, topics });
+                        taker.unpark();
                         if std::mem::take(&mut away) {
                             tracing::info!("Kafka is back");
                         }

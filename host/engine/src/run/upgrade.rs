@@ -79,6 +79,7 @@ impl Upgrader<'_> {
                     let (_taken, taken) = oneshot::channel();
                     *lock(&self.handover.ready) =
                         Some(Ready { upgrade, version, standbys, replaces_trial, reply, _taken });
+                    self.run.handle.wake_source();
                     _ = self.wait(taken);
                 }
                 Ok(None) => _ = reply.send(Ok(Upgraded::Unchanged)),
@@ -174,6 +175,7 @@ impl Upgrader<'_> {
         let mut commits = self.commits.clone();
         commits.mark_unchanged();
         self.handover.wants_checkpoint.store(true, Relaxed);
+        self.run.handle.wake_source();
         self.wait(commits.changed())?.map_err(|_| interrupted())?;
         let (manifest, _) = commits.borrow().clone().ok_or_else(interrupted)?;
         Ok(self.run.stored.store.hold(&manifest))

@@ -2,32 +2,32 @@
 
 use std::{ffi::CStr, ptr, slice, sync::Arc};
 
-use rdkafka::{bindings as sys, consumer::BaseConsumer, error::RDKafkaErrorCode as Code};
+use rdkafka::{bindings as sys, error::RDKafkaErrorCode as Code};
 use weir_core::{
     Millis,
     batch::{Batch, Header, Origin},
     checkpoint::Offset,
 };
 
-use super::{Complaints, admin::Owned};
+use super::{admin::Owned, reader::Client};
 
 /// A record in librdkafka's memory. Drop it before its reader, or put it in a [`Fetched`].
 pub struct Message(pub(super) Owned<sys::rd_kafka_message_t>);
 
 /// Records for another thread to copy, which spares them a trip through the reading thread's cache.
 pub struct Fetched {
-    // Freed before the consumer.
+    // Freed before the clients.
     messages: Vec<(u32, Message)>,
     bytes: usize,
-    _consumer: Arc<BaseConsumer<Complaints>>,
+    _clients: Arc<[Client]>,
 }
 
 // SAFETY: librdkafka's messages may be read and destroyed on any thread.
 unsafe impl Send for Fetched {}
 
 impl Fetched {
-    pub(super) fn new(consumer: Arc<BaseConsumer<Complaints>>) -> Self {
-        Self { messages: Vec::new(), bytes: 0, _consumer: consumer }
+    pub(super) fn new(clients: Arc<[Client]>) -> Self {
+        Self { messages: Vec::new(), bytes: 0, _clients: clients }
     }
 
     #[inline]

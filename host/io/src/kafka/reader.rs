@@ -1,6 +1,6 @@
 //! Reads assigned partitions a batch at a time, with no allocation for each record.
 
-use std::{collections::HashMap, ffi::CStr, ptr, sync::Arc, time::Duration};
+use std::{cell::Cell, collections::HashMap, ffi::CStr, ptr, sync::Arc, thread, time::Duration};
 
 use rdkafka::{
     bindings as sys,
@@ -16,10 +16,12 @@ use super::{
 };
 use crate::{Fault, OrFault, Result};
 
+/// For use on the thread that made it, which records wake.
 pub struct Reader {
-    // Freed before the consumer.
-    queue: Owned<sys::rd_kafka_queue_t>,
-    consumer: Arc<BaseConsumer<Complaints>>,
+    /// They take the partitions in turn. A client decodes all that one broker sends on one thread.
+    clients: Arc<[Client]>,
+    /// Counts the looks at a client, so that each has its turn.
+    looks: Cell<usize>,
     /// In the order of assignment. Events name a partition by its index here.
     partitions: Vec<(String, i32)>,
     indexes: HashMap<(Vec<u8>, i32), usize>,
@@ -34,34 +36,58 @@ pub enum Event {
     OutOfRange,
 }
 
+pub(super) struct Client {
+    // Freed before the consumer.
+    queue: Owned<sys::rd_kafka_queue_t>,
+    consumer: BaseConsumer<Complaints>,
+}
+
 // SAFETY: librdkafka's queues may be used from any thread.
-unsafe impl Send for Reader {}
+unsafe impl Send for Client {}
+// SAFETY: and from several at once.
+unsafe impl Sync for Client {}
+
+impl Client {
+    fn new(cluster: &Cluster, patience: Duration) -> Result<Self> {
+        let (config, reading) = (cluster.settings.consumer(&cluster.group, patience), thread::current());
+        let mut consumer: BaseConsumer<_> =
+            config.create_with_context(Complaints::default()).or_fatal("the Kafka settings")?;
+        consumer.set_nonempty_callback(move || reading.unpark());
+        // SAFETY: a consumer with a group has this queue.
+        let queue = unsafe { sys::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
+        Ok(Self { queue: Owned(queue, sys::rd_kafka_queue_destroy), consumer })
+    }
+
+    /// Takes what has been fetched, and counts it.
+    fn take(&self, messages: &mut [*mut sys::rd_kafka_message_t]) -> usize {
+        // SAFETY: there is room for as many as are asked for.
+        unsafe { sys::rd_kafka_consume_batch_queue(self.queue.0, 0, messages.as_mut_ptr(), messages.len()) }.max(0)
+            as usize
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // SAFETY: the queue is alive. The wrapper frees the callback before it closes the client.
+        unsafe { sys::rd_kafka_queue_cb_event_enable(self.queue.0, None, ptr::null_mut()) }
+    }
+}
 
 impl Reader {
     /// The most events that one `poll` gives.
     pub const AT_ONCE: usize = 256;
 
     /// `patience` is how long the broker may hold a fetch that finds nothing, and so how late an end is noticed.
-    pub fn new(cluster: &Cluster, patience: Duration) -> Result<Self> {
-        let config = cluster.settings.consumer(&cluster.group, patience);
-        let consumer: BaseConsumer<_> =
-            config.create_with_context(Complaints::default()).or_fatal("the Kafka settings")?;
-        // SAFETY: a consumer with a group has this queue.
-        let queue = unsafe { sys::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
-        Ok(Self {
-            queue: Owned(queue, sys::rd_kafka_queue_destroy),
-            consumer: Arc::new(consumer),
-            partitions: Vec::new(),
-            indexes: HashMap::new(),
-            patience,
-        })
+    pub fn new(cluster: &Cluster, patience: Duration, clients: usize) -> Result<Self> {
+        let clients = (0..clients).map(|_| Client::new(cluster, patience)).collect::<Result<_>>()?;
+        Ok(Self { clients, looks: Cell::new(0), partitions: Vec::new(), indexes: HashMap::new(), patience })
     }
 
     pub fn patience(&self) -> Duration {
         self.patience
     }
 
-    /// Goes on with these partitions under another patience, which takes a new client. The others are paused.
+    /// Goes on with these partitions under another patience, which takes new clients. The others are paused.
     pub fn reopen(
         &mut self,
         cluster: &Cluster,
@@ -69,43 +95,55 @@ impl Reader {
         from: impl IntoIterator<Item = (usize, Offset)>,
     ) -> Result<()> {
         let (partitions, indexes) = (self.partitions.clone(), self.indexes.clone());
-        std::mem::replace(self, Self { partitions, indexes, ..Self::new(cluster, patience)? }).close();
+        std::mem::replace(self, Self { partitions, indexes, ..Self::new(cluster, patience, self.clients.len())? })
+            .close();
         self.resume(from)
     }
 
     pub fn nothing_fetched(&self) -> Fetched {
-        Fetched::new(self.consumer.clone())
+        Fetched::new(self.clients.clone())
     }
 
     /// Closes it without waiting: that takes 100 ms, or longer if a broker is away.
     pub fn close(self) {
-        std::thread::spawn(move || drop(self));
+        thread::spawn(move || drop(self));
     }
 
     /// Starts to read more partitions.
     pub fn assign<'a>(&mut self, partitions: impl Iterator<Item = (&'a str, i32, Offset)>) -> Result<()> {
-        let list = partition_list(partitions.map(|(topic, partition, offset)| {
+        let list = |(topic, partition, offset): (&str, i32, Offset)| {
             self.indexes.insert((topic.into(), partition), self.partitions.len());
             self.partitions.push((topic.to_owned(), partition));
-            (topic, partition, offset.0)
-        }));
-        self.consumer.incremental_assign(&list).or_fault("assigning partitions")
+            (self.partitions.len() - 1, offset)
+        };
+        let from: Vec<_> = partitions.map(list).collect();
+        self.resume(from)
     }
 
     /// Stops reading a partition, and drops what was fetched of it.
     pub fn pause(&self, index: usize) -> Result<()> {
         let (topic, partition) = &self.partitions[index];
-        self.consumer.incremental_unassign(&partition_list([(&**topic, *partition, 0)])).or_fault("pausing a partition")
+        self.clients[index % self.clients.len()]
+            .consumer
+            .incremental_unassign(&partition_list([(&**topic, *partition, 0)]))
+            .or_fault("pausing a partition")
     }
 
     /// Goes on from our own position, so that nothing rests on librdkafka's idea of it.
     pub fn resume(&self, from: impl IntoIterator<Item = (usize, Offset)>) -> Result<()> {
-        let place = |(index, offset): (usize, Offset)| (&*self.partitions[index].0, self.partitions[index].1, offset.0);
-        let list = partition_list(from.into_iter().map(place));
-        self.consumer.incremental_assign(&list).or_fault("resuming a partition")
+        let mut shares = vec![Vec::new(); self.clients.len()];
+        for (index, offset) in from {
+            let (topic, partition) = &self.partitions[index];
+            shares[index % self.clients.len()].push((&**topic, *partition, offset.0));
+        }
+        let mut shares = self.clients.iter().zip(shares).filter(|(_, share)| !share.is_empty());
+        shares.try_for_each(|(client, share)| {
+            client.consumer.incremental_assign(&partition_list(share)).or_fault("assigning partitions")
+        })
     }
 
-    /// Waits until there are `most` events or the time is up, shows each with its partition, and counts them.
+    /// Shows up to `most` events, each with its partition, and counts them. If there are none it waits for some, until
+    /// the time is up or the thread is unparked.
     pub fn poll(
         &self,
         most: usize,
@@ -113,18 +151,21 @@ impl Reader {
         mut visit: impl FnMut(usize, Event) -> Result<()>,
     ) -> Result<usize> {
         let mut messages = [ptr::null_mut(); Self::AT_ONCE];
-        // SAFETY: the array has room for as many as are asked for.
-        let count = unsafe {
-            sys::rd_kafka_consume_batch_queue(
-                self.queue.0,
-                timeout.as_millis() as i32,
-                messages.as_mut_ptr(),
-                most.min(Self::AT_ONCE),
-            )
+        let mut look = || {
+            let next = || &self.clients[self.looks.replace(self.looks.get() + 1) % self.clients.len()];
+            (0..self.clients.len())
+                .map(|_| next().take(&mut messages[..most.min(Self::AT_ONCE)]))
+                .find(|&count| count > 0)
         };
-        let (mut last, mut outcome) = ((ptr::null_mut(), -1, None), Ok(count.max(0) as usize));
+        let count = look()
+            .or_else(|| {
+                thread::park_timeout(timeout);
+                look()
+            })
+            .unwrap_or(0);
+        let (mut last, mut outcome) = ((ptr::null_mut(), -1, None), Ok(count));
         let own = |&message| Message(Owned(message, sys::rd_kafka_message_destroy));
-        for message in messages[..count.max(0) as usize].iter().map(own) {
+        for message in messages[..count].iter().map(own) {
             // All these messages were alive at once, so equal handles are one topic.
             let raw = message.raw();
             if (raw.rkt, raw.partition) != (last.0, last.1) {

@@ -81,7 +81,7 @@ impl Settings {
             ("batch.size", &batch_bytes.to_string()),
             ("message.max.bytes", "100000000"),
             ("queue.buffering.max.kbytes", "73728"),
-            ("queue.buffering.max.messages", "50000"),
+            ("queue.buffering.max.messages", "20000"),
             ("delivery.report.only.error", "true"),
             ("allow.auto.create.topics", "false"),
             ("retry.backoff.ms", "10"),
