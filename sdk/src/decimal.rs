@@ -193,16 +193,31 @@ impl PartialEq for Decimal {
 
 impl Eq for Decimal {}
 
+/// A small number's text, which costs a fraction of what `write!` would.
+fn spell(units: i64, scale: u8, buffer: &mut [u8; 24]) -> &str {
+    let (mut rest, mut digits, mut start) = (units.unsigned_abs(), 0, buffer.len());
+    let mut prepend = |byte| {
+        start -= 1;
+        buffer[start] = byte;
+    };
+    while rest > 0 || digits <= scale {
+        if digits == scale && scale > 0 {
+            prepend(b'.');
+        }
+        prepend(b'0' + (rest % 10) as u8);
+        (rest, digits) = (rest / 10, digits + 1);
+    }
+    if units < 0 {
+        prepend(b'-');
+    }
+    str::from_utf8(&buffer[start..]).expect("it is ASCII")
+}
+
 /// Plain digits, never an exponent.
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.0 {
-            Repr::Small { units, scale: 0 } => write!(f, "{units}"),
-            Repr::Small { units, scale } => {
-                let (sign, one) = (if units < 0 { "-" } else { "" }, 10_u64.pow(scale.into()));
-                let (whole, fraction) = (units.unsigned_abs() / one, units.unsigned_abs() % one);
-                write!(f, "{sign}{whole}.{fraction:0width$}", width = scale.into())
-            }
+            Repr::Small { units, scale } => f.write_str(spell(units, scale, &mut [0; _])),
             Repr::Big(ref big) => big.write_plain_string(f),
         }
     }
@@ -212,6 +227,9 @@ impl fmt::Display for Decimal {
 impl Serialize for Decimal {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &self.0 {
+            &Repr::Small { units, scale } if serializer.is_human_readable() => {
+                serialize_json(spell(units, scale, &mut [0; _]), serializer)
+            }
             _ if serializer.is_human_readable() => serialize_json(&self.to_string(), serializer),
             Repr::Small { units, scale } => (units, scale).serialize(serializer),
             Repr::Big(big) => {

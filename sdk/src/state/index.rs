@@ -7,6 +7,8 @@ use super::table::Slot;
 
 const SEGMENTS: usize = 16;
 const EMPTY: u64 = 0;
+/// Most searches end within so many words.
+const NEAR: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Index([Segment; SEGMENTS]);
@@ -53,10 +55,18 @@ impl Index {
         segment.len -= 1;
     }
 
+    /// The slot that a search will most likely end at. It has no loop whose end the CPU could mispredict.
+    #[inline(always)]
+    pub fn likely(&self, hash: u64) -> Option<Slot> {
+        let segment = &self.0[hash as usize % SEGMENTS];
+        let slot = |word: u64| if word >> 32 == hash >> 32 { word as Slot } else { 0 };
+        (0..NEAR).fold(0, |found, step| found | slot(segment.near(hash, step))).checked_sub(1)
+    }
+
     pub fn prefetch(&self, hashes: &[u64]) {
         let home = |&hash: &u64| {
             let segment = &self.0[hash as usize % SEGMENTS];
-            segment.words[segment.home(hash)]
+            segment.near(hash, 0) ^ segment.near(hash, NEAR - 1)
         };
         std::hint::black_box(hashes.iter().map(home).fold(0, |all, word| all ^ word));
     }
@@ -77,6 +87,11 @@ impl Segment {
     #[inline]
     fn home(&self, hash: u64) -> usize {
         (((hash >> 32) * self.words.len() as u64) >> 32) as usize
+    }
+
+    #[inline(always)]
+    fn near(&self, hash: u64, step: usize) -> u64 {
+        self.words[(self.home(hash) + step) & (self.words.len() - 1)]
     }
 
     /// The first place from the hash's home that is empty or wanted.

@@ -8,7 +8,7 @@ use weir_wit::END_OF_TIME;
 
 use super::{
     KeyHasher, Scope, Stored,
-    table::{Slot, Table, decode},
+    table::{Slot, Table, Unread, decode},
 };
 use crate::{Context, Millis, Result, Ttl};
 
@@ -29,7 +29,7 @@ struct Expiring<T> {
     migrations: Vec<(u32, Migration<T>)>,
 }
 
-type Migration<T> = Box<dyn Fn(&mut &[u8]) -> Result<T>>;
+type Migration<T> = Box<dyn Fn(&mut Unread) -> Result<T>>;
 
 impl<T> Expiring<T> {
     #[inline]

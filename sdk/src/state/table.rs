@@ -84,14 +84,16 @@ impl<T> Entry<T> {
 }
 
 impl StoredKey {
-    #[inline]
-    fn new(key: &[u8]) -> Self {
-        if key.len() > INLINE_KEY {
-            return Self::Boxed(key.into());
+    /// In place, since moving bytes that were only just written stalls the CPU.
+    #[inline(always)]
+    fn fill(&mut self, key: &[u8]) {
+        match self {
+            Self::Inline { len, bytes } if key.len() <= INLINE_KEY => {
+                *len = key.len() as u8;
+                short::copy(&mut bytes[..key.len()], key);
+            }
+            _ => *self = Self::Boxed(key.into()),
         }
-        let mut bytes = [0; INLINE_KEY];
-        short::copy(&mut bytes[..key.len()], key);
-        Self::Inline { len: key.len() as u8, bytes }
     }
 }
 
@@ -129,20 +131,24 @@ impl<T> Table<T> {
             return;
         }
         self.index.prefetch(hashes);
-        let likely = hashes.iter().flat_map(|&hash| self.index.find(hash, |_| true).ok());
+        let likely = hashes.iter().flat_map(|&hash| self.index.likely(hash));
         std::hint::black_box(
             likely.flat_map(|slot| self.get(slot)).fold(0, |all, entry| all ^ entry.expiry ^ entry.key().len() as i64),
         );
     }
 
-    /// The key's slot, and whether it was just added. Follow a new one with `write_to`.
-    #[inline]
+    /// The key's slot, and whether it was just added. A new one has yet to be given its expiry.
+    #[inline(always)]
     pub fn find_or_add(&mut self, hash: u64, key: &[u8], value: impl FnOnce() -> T) -> (Slot, bool) {
         let vacancy = match self.index.find(hash, |slot| holds(&self.pages, slot, key)) {
             Ok(slot) => return (slot, false),
             Err(vacancy) => vacancy,
         };
-        let entry = Some(Entry { key: StoredKey::new(key), expiry: Millis::MIN, value: value() });
+        let entry = Some(Entry {
+            key: StoredKey::Inline { len: 0, bytes: [0; INLINE_KEY] },
+            expiry: Millis::MIN,
+            value: value(),
+        });
         let slot = if let Some(slot) = self.free.pop() {
             let (page, place) = locate(slot);
             self.pages[page].entries[place] = entry;
@@ -156,6 +162,8 @@ impl<T> Table<T> {
             self.pages[last].entries.push(entry);
             (last * PAGE + self.pages[last].entries.len() - 1) as Slot
         };
+        let (page, place) = locate(slot);
+        self.pages[page].entries[place].as_mut().expect("just added").key.fill(key);
         self.index.insert(vacancy, hash, slot);
         (slot, true)
     }
@@ -232,9 +240,13 @@ impl<T> Table<T> {
     }
 }
 
-/// Takes one value off the front of the bytes.
-pub(super) fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T> {
-    Ok(rmp_serde::from_read(bytes)?)
+/// What is left of a chunk. One serves for all its values, since making it allocates.
+pub(super) type Unread<'a> = rmp_serde::Deserializer<rmp_serde::decode::ReadReader<&'a [u8]>>;
+
+/// Takes one value off the front.
+#[inline]
+pub(super) fn decode<T: DeserializeOwned>(unread: &mut Unread) -> Result<T> {
+    Ok(T::deserialize(unread)?)
 }
 
 impl<T: Serialize> Table<T> {
@@ -276,15 +288,15 @@ impl<T: Serialize> Table<T> {
     /// Applies a chunk's entries, whose values `decode` reads, and shows `restored` each one that it sets.
     pub fn read(
         &mut self,
-        mut bytes: &[u8],
+        bytes: &[u8],
         watermark: Millis,
-        decode: impl Fn(&mut &[u8]) -> Result<T>,
+        decode: impl Fn(&mut Unread) -> Result<T>,
         mut restored: impl FnMut(Slot, &T),
     ) -> Result<()> {
-        let (mut hashes, mut entries) = (Vec::new(), Vec::new());
-        while !bytes.is_empty() {
-            while !bytes.is_empty() && entries.len() < PREFETCHED {
-                let (key, stored) = self.take_entry(&mut bytes, &decode)?;
+        let (mut unread, mut hashes, mut entries) = (Unread::new(bytes), Vec::new(), Vec::new());
+        while !unread.get_ref().is_empty() {
+            while !unread.get_ref().is_empty() && entries.len() < PREFETCHED {
+                let (key, stored) = self.take_entry(&mut unread, &decode)?;
                 hashes.push(self.hasher.hash(key));
                 entries.push((key, stored.filter(|&(expiry, _)| expiry > watermark || expiry == END_OF_TIME)));
             }
@@ -296,15 +308,17 @@ impl<T: Serialize> Table<T> {
                 };
                 let mut value = Some(value);
                 let (slot, _) = self.find_or_add(hash, key, || value.take().expect("called once"));
-                self.write_to(slot, expiry).expiry = Millis::MIN;
-                let entry = self.write_to(slot, expiry);
+                let (page, place) = locate(slot);
+                let page = &mut self.pages[page];
+                let entry = page.entries[place].as_mut().expect("the slot is in use");
+                entry.expiry = expiry;
                 if let Some(value) = value {
                     entry.value = value;
                 }
                 restored(slot, &entry.value);
-                let (page, place) = locate(slot);
-                self.pages[page].changed.set(place, false);
-                self.pages[page].stored.set(place, true);
+                page.stored.set(place, true);
+                page.first_expiry = page.first_expiry.min(expiry);
+                self.expiries = (self.expiries.0.min(expiry), self.expiries.1.max(expiry));
             }
         }
         Ok(())
@@ -314,18 +328,19 @@ impl<T: Serialize> Table<T> {
     #[inline]
     fn take_entry<'a>(
         &mut self,
-        bytes: &mut &'a [u8],
-        decode: impl Fn(&mut &[u8]) -> Result<T>,
+        unread: &mut Unread<'a>,
+        decode: impl Fn(&mut Unread) -> Result<T>,
     ) -> Result<Written<'a, T>> {
         const CUT: &str = "a chunk is cut short";
+        let bytes = unread.get_mut();
         let before = bytes.len();
         let header = read_varint(bytes).context(CUT)?;
         let key = bytes.split_off(..header / 2).context(CUT)?;
         if header % 2 == 1 {
             return Ok((key, None));
         }
-        let stored = (Millis::from_le_bytes(bytes.split_off(..8).context(CUT)?.try_into()?), decode(bytes)?);
-        self.sample = (self.sample.0 + (before - bytes.len()) as u64, self.sample.1 + 1);
+        let stored = (Millis::from_le_bytes(bytes.split_off(..8).context(CUT)?.try_into()?), decode(unread)?);
+        self.sample = (self.sample.0 + (before - unread.get_ref().len()) as u64, self.sample.1 + 1);
         Ok((key, Some(stored)))
     }
 }

@@ -102,7 +102,12 @@ impl Timers {
             let (time, due) = (*first.key(), first.get_mut());
             if !std::mem::replace(&mut due.sorted, true) {
                 let key_of = |slot| by_key.get(slot).map(|entry| entry.key());
-                due.slots.sort_unstable_by(|&a, &b| key_of(b).cmp(&key_of(a)));
+                // With a key's first bytes at hand, few comparisons need to fetch its entry.
+                let start =
+                    |key: &[u8]| u64::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)));
+                let mut order: Vec<_> = due.slots.iter().flat_map(|&slot| Some((start(key_of(slot)?), slot))).collect();
+                order.sort_unstable_by(|a, b| b.0.cmp(&a.0).then_with(|| key_of(b.1).cmp(&key_of(a.1))));
+                due.slots = order.into_iter().map(|(_, slot)| slot).collect();
             }
             match due.slots.pop() {
                 Some(slot) if let Some(timer) = take(by_key, slot, time, key) => return Some(timer),
