@@ -1,6 +1,6 @@
-//! Generated orders, the five workloads on them, and what each must output.
+//! Generated orders, the workloads on them, and what each must output.
 
-use std::collections::HashSet;
+use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
 use rdkafka::Message;
@@ -9,13 +9,12 @@ use serde_json::{Value, json, value::RawValue};
 use crate::{
     kafka::{Kafka, Record},
     redis::Redis,
-    shapes::Shape,
+    shapes::{Shape, Windows},
 };
 
 pub const PARTITIONS: i32 = Shape::USUAL.partitions;
-const PRODUCTS: u32 = 10_000;
 const CATEGORIES: u32 = 50;
-const WINDOW_MS: i64 = 300_000;
+const MINUTE: i64 = 60_000;
 const START_MS: i64 = 1_767_225_600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +24,8 @@ pub enum Workload {
     Dedup,
     Window,
     Chain,
+    /// An author's plugin: `tests/plugins/running-total`.
+    Total,
 }
 
 /// Of an output topic. Only window results have orders and cents.
@@ -39,13 +40,15 @@ pub struct Totals {
 pub struct Orders {
     pub topic: String,
     pub count: u64,
+    pub shape: Shape,
     large: u64,
+    first_seen: u64,
     all: Totals,
     unique: Totals,
 }
 
 impl Workload {
-    pub const ALL: [Self; 5] = [Self::Filter, Self::Lookup, Self::Dedup, Self::Window, Self::Chain];
+    pub const ALL: [Self; 6] = [Self::Filter, Self::Lookup, Self::Dedup, Self::Window, Self::Chain, Self::Total];
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
@@ -57,9 +60,18 @@ impl Workload {
 
     /// The pipeline file, named after its sink.
     pub fn pipeline(self, source: &str, sink: &str) -> Value {
+        self.pipeline_with(Windows::Tumbling, source, sink)
+    }
+
+    pub fn pipeline_with(self, windows: Windows, source: &str, sink: &str) -> Value {
         let dedup = json!({"id": "unique", "plugin": "dedup", "key": "order_id", "config": {"ttl": "2h"}});
         let lookup = json!({"id": "product", "plugin": "lookup", "config": {"table": "products", "by": "product_id", "into": "product"}});
-        let totals = json!({"tumbling": "5m", "aggregates": {"orders": "count", "revenue": "sum(amount)"}});
+        let mut totals = match windows {
+            Windows::Tumbling => json!({"tumbling": "5m"}),
+            Windows::Hopping => json!({"hopping": {"size": "1h", "every": "1m"}}),
+            Windows::Session => json!({"session": "1m 1ms"}),
+        };
+        totals["aggregates"] = json!({"orders": "count", "revenue": "sum(amount)"});
         let window = |key| json!({"id": "totals", "plugin": "window", "key": key, "config": totals});
         let operators = match self {
             Self::Filter => json!([{"id": "large", "plugin": "filter", "config": {"where": "amount >= 50"}}]),
@@ -67,6 +79,9 @@ impl Workload {
             Self::Dedup => json!([dedup]),
             Self::Window => json!([window("customer_id")]),
             Self::Chain => json!([dedup, lookup, window("product.category")]),
+            Self::Total => {
+                json!([{"id": "total", "plugin": "running-total", "key": "customer_id", "config": {"ttl": "2h"}}])
+            }
         };
         let mut pipeline = json!({"name": sink, "source": {"topics": [source]}, "operators": operators, "sinks": [{"kafka": {"topic": sink}}]});
         if self.is_windowed() {
@@ -105,12 +120,47 @@ impl Workload {
 }
 
 pub fn load_products(redis: &Redis) -> Result<()> {
-    let mut pipe = redis::pipe();
-    for product in 0..PRODUCTS {
-        let row = [("name", format!("Product {product}")), ("category", format!("category-{}", product % CATEGORIES))];
-        pipe.hset_multiple(format!("product:{product}"), &row).ignore();
+    load_more_products(redis, 0..Shape::USUAL.products)
+}
+
+pub fn load_more_products(redis: &Redis, products: std::ops::Range<u32>) -> Result<()> {
+    let mut connection = redis.connect()?;
+    for products in Vec::from_iter(products).chunks(10_000) {
+        let mut pipe = redis::pipe();
+        for product in products {
+            let row =
+                [("name", format!("Product {product}")), ("category", format!("category-{}", product % CATEGORIES))];
+            pipe.hset_multiple(format!("product:{product}"), &row).ignore();
+        }
+        pipe.exec(&mut connection)?;
     }
-    Ok(pipe.exec(&mut redis.connect()?)?)
+    Ok(())
+}
+
+/// Writes so many orders as JSON Lines, and counts those that `filter` keeps.
+pub fn write_lines(mut file: impl Write, count: u64, seed: u64) -> Result<u64> {
+    let (mut random, mut large, shape) = (fastrand::Rng::with_seed(seed), 0, Shape::USUAL);
+    for index in 0..count {
+        let (ids, cents) = ([random.u32(..shape.customers), random.u32(..shape.products)], random.u64(..10_000));
+        large += u64::from(cents >= 5000);
+        writeln!(file, "{}", order(&mut random, &shape, ids, cents, START_MS + index as i64 / 4))?;
+    }
+    file.flush()?;
+    Ok(large)
+}
+
+/// Of the results, from each order's key and time and the sums over all orders.
+fn windowed(windows: Windows, mut orders: Vec<(u32, i64)>, sums: Totals) -> Totals {
+    orders.sort_unstable();
+    let overlap = if windows == Windows::Hopping { 60 } else { 1 };
+    let opened = |pair: &[(u32, i64)]| match (windows, pair[0].1, pair[1].1) {
+        _ if pair[0].0 != pair[1].0 => overlap,
+        (Windows::Tumbling, earlier, later) => u64::from(earlier / (5 * MINUTE) != later / (5 * MINUTE)),
+        (Windows::Hopping, earlier, later) => overlap.min((later / MINUTE - earlier / MINUTE) as u64),
+        (Windows::Session, earlier, later) => u64::from(later - earlier > MINUTE),
+    };
+    let records = overlap + orders.windows(2).map(opened).sum::<u64>();
+    Totals { records, orders: sums.orders * overlap, cents: sums.cents * overlap }
 }
 
 impl Orders {
@@ -128,20 +178,31 @@ impl Orders {
         shape: Shape,
     ) -> Result<Self> {
         kafka.create_topic(topic, shape.partitions, &[])?;
-        let mut orders =
-            Self { topic: topic.to_owned(), count, large: 0, all: Totals::default(), unique: Totals::default() };
+        let mut orders = Self {
+            topic: topic.to_owned(),
+            count,
+            shape,
+            large: 0,
+            first_seen: 0,
+            all: Totals::default(),
+            unique: Totals::default(),
+        };
         let (mut random, mut value, mut cents) = (fastrand::Rng::with_seed(seed), String::new(), 0);
-        let (mut by_customer, mut by_category) = (HashSet::new(), HashSet::new());
+        let (mut by_customer, mut by_category) = (Vec::new(), Vec::new());
+        let time_mask = if shape.windows == Windows::Session { !1 } else { !0 };
         let records = (0..count).map(|index| {
             let now = START_MS + (index * 1000 / per_second) as i64;
             if index % 20 != 19 {
-                let (customer, product, time) =
-                    (random.u32(..shape.customers), random.u32(..PRODUCTS), now - random.i64(0..8192));
+                let (customer, product, time) = (
+                    random.u32(..shape.customers),
+                    random.u32(..shape.products),
+                    (now - random.i64(0..8192)) & time_mask,
+                );
                 cents = random.u64(..10_000);
                 value = order(&mut random, &shape, [customer, product], cents, time);
                 (orders.unique.orders, orders.unique.cents) = (orders.unique.orders + 1, orders.unique.cents + cents);
-                by_customer.insert((time / WINDOW_MS, customer));
-                by_category.insert((time / WINDOW_MS, product % CATEGORIES));
+                by_customer.push((customer, time));
+                by_category.push((product % CATEGORIES, time));
             }
             orders.large += u64::from(cents >= 5000);
             (orders.all.orders, orders.all.cents) = (orders.all.orders + 1, orders.all.cents + cents);
@@ -157,7 +218,9 @@ impl Orders {
             record
         });
         kafka.write_compressed(topic, shape.codec, records)?;
-        (orders.all.records, orders.unique.records) = (by_customer.len() as u64, by_category.len() as u64);
+        orders.first_seen = orders.unique.orders;
+        orders.all = windowed(shape.windows, by_customer, orders.all);
+        orders.unique = windowed(shape.windows, by_category, orders.unique);
         Ok(orders)
     }
 
@@ -166,8 +229,8 @@ impl Orders {
         let passed = |records| Totals { records, ..Totals::default() };
         match workload {
             Workload::Filter => passed(self.large),
-            Workload::Lookup => passed(self.count),
-            Workload::Dedup => passed(self.unique.orders),
+            Workload::Lookup | Workload::Total => passed(self.count),
+            Workload::Dedup => passed(self.first_seen),
             Workload::Window => self.all,
             Workload::Chain => self.unique,
         }

@@ -6,6 +6,7 @@ use std::{
     net::{Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex, Weak},
     thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -104,4 +105,32 @@ pub fn kafka_header(request: &[u8]) -> (i16, &[u8]) {
 
 pub fn contains(request: &[u8], text: &str) -> bool {
     request.windows(text.len()).any(|window| window == text.as_bytes())
+}
+
+/// Listens on a free port, and passes what clients send on to the server after a delay. Requests overlap, as on a
+/// long wire.
+pub fn delayed(server: u16, delay: Duration) -> Result<u16> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let port = listener.local_addr()?.port();
+    let serve = move |mut client: TcpStream| {
+        let mut server = TcpStream::connect(("127.0.0.1", server))?;
+        client.set_nodelay(true).and(server.set_nodelay(true))?;
+        let (mut from_server, mut to_client) = (server.try_clone()?, client.try_clone()?);
+        let (wire, arrivals) = std::sync::mpsc::channel::<(Instant, Vec<u8>)>();
+        thread::spawn(move || io::copy(&mut from_server, &mut to_client));
+        thread::spawn(move || {
+            for (sent, bytes) in arrivals {
+                thread::sleep(delay.saturating_sub(sent.elapsed()));
+                server.write_all(&bytes)?;
+            }
+            server.shutdown(Shutdown::Both)
+        });
+        let mut bytes = vec![0; 1 << 16];
+        while let len @ 1.. = client.read(&mut bytes)? {
+            _ = wire.send((Instant::now(), bytes[..len].to_vec()));
+        }
+        io::Result::Ok(())
+    };
+    thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(thread::spawn(move || serve(client)))));
+    Ok(port)
 }

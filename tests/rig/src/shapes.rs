@@ -1,4 +1,17 @@
-//! Ways in which a topic of orders can differ from the usual one. Every workload gives the same totals on each.
+//! Ways in which a topic of orders can differ from the usual one.
+
+use std::time::Duration;
+
+/// What `window` and `chain` add up by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Windows {
+    /// Of five minutes.
+    Tumbling,
+    /// Of an hour, every minute.
+    Hopping,
+    /// With a gap of a minute and a millisecond. Times are even, since peers differ on a record just one gap later.
+    Session,
+}
 
 /// Of a topic of orders.
 #[derive(Clone, Copy)]
@@ -7,6 +20,10 @@ pub struct Shape {
     pub partitions: i32,
     pub codec: &'static str,
     pub customers: u32,
+    pub products: u32,
+    /// Added to each trip to Redis.
+    pub redis_delay: Duration,
+    pub windows: Windows,
     /// Members that nothing reads, each with its comma, from random bits.
     pub padding: fn(&mut fastrand::Rng) -> String,
     /// Only the customer, the amount and the time, so it suits only `filter` and `window`.
@@ -25,6 +42,9 @@ impl Shape {
         partitions: 4,
         codec: "lz4",
         customers: 100_000,
+        products: 10_000,
+        redis_delay: Duration::ZERO,
+        windows: Windows::Tumbling,
         padding: |_| String::new(),
         is_bare: false,
         has_text_times: false,
@@ -32,7 +52,7 @@ impl Shape {
         fewer: 1,
     };
 
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 20] = [
         Self::USUAL,
         Self { name: "50-bytes", is_bare: true, ..Self::USUAL },
         Self { name: "2-kb", padding: |random| note(random, 1800), fewer: 5, ..Self::USUAL },
@@ -46,6 +66,9 @@ impl Shape {
         Self { name: "200-partitions", partitions: 200, ..Self::USUAL },
         Self { name: "hot-key", customers: 1, ..Self::USUAL },
         Self { name: "million-windows", customers: 4_000_000, ..Self::USUAL },
+        Self { name: "hopping", windows: Windows::Hopping, customers: 1000, fewer: 4, ..Self::USUAL },
+        Self { name: "sessions", windows: Windows::Session, ..Self::USUAL },
+        Self { name: "far-table", products: 5_000_000, redis_delay: Duration::from_millis(2), ..Self::USUAL },
         Self { name: "zstd", codec: "zstd", ..Self::USUAL },
         Self { name: "snappy", codec: "snappy", ..Self::USUAL },
         Self { name: "gzip", codec: "gzip", ..Self::USUAL },

@@ -65,6 +65,11 @@ fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     Ok(cached(name, install)?.join("bin"))
 }
 
+/// One that conda-forge has under its own name.
+pub fn program(name: &str) -> Result<PathBuf> {
+    on_path(name).map_or_else(|| Ok(conda(name, &[name])?.join(name)), Ok)
+}
+
 pub fn redis_server() -> Result<PathBuf> {
     on_path("redis-server").map_or_else(|| Ok(conda("redis", &["redis-server"])?.join("redis-server")), Ok)
 }

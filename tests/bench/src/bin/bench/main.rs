@@ -5,16 +5,12 @@
 //!
 //! It must not use mimalloc, which would take huge pages away from the peers that it starts.
 
+mod files;
 mod live;
 mod peers;
 mod scenarios;
 mod swap;
 mod usage;
-
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
@@ -22,22 +18,35 @@ use tempfile::TempDir;
 use weir_rig::{
     kafka::Kafka,
     orders::{self, Orders, PARTITIONS, Workload},
+    proxy,
     redis::Redis,
     shapes::Shape,
-    weir::Weir,
 };
 
 use crate::{
     peers::{Job, Peer, Programs},
-    usage::{children_cpu_seconds, memory_mib},
+    usage::Cost,
 };
 
 /// Twelve million orders then span 50 minutes, so nothing outlives dedup's TTL.
 const ORDERS_PER_SECOND: u64 = 4000;
-const WORKLOADS: [&str; 11] =
-    ["filter", "lookup", "dedup", "window", "chain", "swap", "start", "latency", "idle", "large-state", "churn"];
+const WORKLOADS: [&str; 13] = [
+    "filter",
+    "lookup",
+    "dedup",
+    "window",
+    "chain",
+    "total",
+    "swap",
+    "start",
+    "latency",
+    "try",
+    "idle",
+    "large-state",
+    "churn",
+];
 /// The others take long, or much memory.
-const BY_DEFAULT: usize = 8;
+const BY_DEFAULT: usize = 9;
 
 /// Times Weir beside its peers.
 #[derive(Parser)]
@@ -47,7 +56,7 @@ struct Options {
     peers: Vec<Peer>,
     #[arg(long, num_args = 1.., default_values = &WORKLOADS[..BY_DEFAULT], value_parser = WORKLOADS)]
     workloads: Vec<String>,
-    /// The inputs to run the first five workloads on
+    /// The inputs to run the first six workloads on
     #[arg(long, num_args = 1.., default_values = ["usual"], value_parser = Shape::ALL.map(|shape| shape.name))]
     shapes: Vec<String>,
     /// For `large-state`
@@ -71,13 +80,6 @@ struct Options {
         default_value = "-Xms6g -Xmx6g -XX:+UseParallelGC -XX:+UseTransparentHugePages"
     )]
     java_options: String,
-}
-
-#[derive(Clone, Copy)]
-struct Cost {
-    seconds: f64,
-    cpu_seconds: f64,
-    peak_mib: u64,
 }
 
 struct Bench {
@@ -110,6 +112,7 @@ fn main() -> Result<()> {
         if workloads.is_empty() {
             continue;
         }
+        orders::load_more_products(&bench.redis, Shape::USUAL.products..shape.products)?;
         let sources = [load("small", options.small, 0, shape)?, load("large", options.large, 1, shape)?];
         println!("{:24}  records/s  CPU ns/record  small s  large s  peak MiB  over Flink", shape.name);
         workloads.into_iter().try_for_each(|workload| bench.compare(&options, workload, &sources))?;
@@ -122,6 +125,7 @@ fn main() -> Result<()> {
         bench.start(&load("start", 100_000, 0, Shape::USUAL)?)?;
     }
     has("latency").then(|| bench.latency()).transpose()?;
+    has("try").then(|| bench.try_file(options.seed, options.repeat)).transpose()?;
     has("idle").then(|| bench.idle()).transpose()?;
     has("large-state").then(|| bench.large_state(options.keys)).transpose()?;
     has("churn").then(|| bench.churn(options.minutes)).transpose()?;
@@ -131,8 +135,12 @@ fn main() -> Result<()> {
 impl Bench {
     /// Prints a line for each peer.
     fn compare(&self, options: &Options, workload: Workload, [small, large]: &[Orders; 2]) -> Result<()> {
-        let mut peers: Vec<_> =
-            options.peers.iter().filter(|peer| peer.runs(workload)).map(|&peer| (peer, Vec::new())).collect();
+        let mut peers: Vec<_> = options
+            .peers
+            .iter()
+            .filter(|peer| peer.runs(workload, &large.shape))
+            .map(|&peer| (peer, Vec::new()))
+            .collect();
         // Warms the broker, and any cache of compiled code.
         peers.iter().try_for_each(|(peer, _)| self.time(*peer, workload, small).map(drop))?;
         // In turns, so that a machine whose speed drifts favours none.
@@ -170,20 +178,13 @@ impl Bench {
 
     fn time(&self, peer: Peer, workload: Workload, source: &Orders) -> Result<Cost> {
         let (sink, folder) = self.new_sink(workload)?;
-        let mut command = peer.command(&self.programs, &self.job(workload, source, &sink, &folder))?;
-
-        let (cpu_before, started, mut peak_mib) = (children_cpu_seconds()?, Instant::now(), 0);
-        let mut process = Weir::start(&mut command)?;
-        while process.ended()?.is_none() {
-            peak_mib = peak_mib.max(memory_mib(process.id(), "VmHWM"));
-            thread::sleep(Duration::from_millis(20));
+        let mut job = self.job(workload, source, &sink, &folder);
+        if !source.shape.redis_delay.is_zero() {
+            job.redis = proxy::delayed(job.redis, source.shape.redis_delay)?;
         }
-        let cost = Cost {
-            seconds: started.elapsed().as_secs_f64(),
-            cpu_seconds: children_cpu_seconds()? - cpu_before,
-            peak_mib,
-        };
-        process.succeeds().with_context(|| format!("{peer:?} on {workload:?}"))?;
+        let mut command = peer.command(&self.programs, &job)?;
+
+        let cost = Cost::of(&mut command).with_context(|| format!("{peer:?} on {workload:?}"))?;
 
         if peer != Peer::Floor {
             let (written, expected) = (workload.totals(&self.kafka, &sink)?, source.expected(workload));

@@ -10,6 +10,8 @@ use anyhow::Result;
 use weir_rig::{
     kafka::QUIET_JVM,
     orders::{Orders, Workload},
+    plugins,
+    shapes::Shape,
     tools,
 };
 
@@ -18,6 +20,8 @@ pub enum Peer {
     Weir,
     /// With a checkpoint every 100 ms
     Weir100ms,
+    /// With one worker thread
+    Weir1thread,
     /// With heap state
     Flink,
     FlinkRocksdb,
@@ -47,7 +51,8 @@ pub struct Programs {
 impl Programs {
     pub fn java(&self, class: &str, job: &Job, last: &[&str]) -> Result<Command> {
         let mut java = tools::jvm_tool("java")?;
-        java.args(self.java_options.split_whitespace()).args([QUIET_JVM, "-cp", &self.class_path, class]);
+        java.args(self.java_options.split_whitespace()).arg(format!("-Dwindows={:?}", job.source.shape.windows));
+        java.args([QUIET_JVM, "-cp", &self.class_path, class]);
         java.args([&job.workload.name(), job.kafka, &job.redis.to_string(), &job.source.topic, job.sink])
             .arg(job.folder)
             .args(last);
@@ -63,9 +68,12 @@ impl Programs {
 }
 
 impl Peer {
-    pub fn runs(self, workload: Workload) -> bool {
+    pub fn runs(self, workload: Workload, shape: &Shape) -> bool {
         match self {
-            Self::Weir | Self::Weir100ms | Self::Flink => true,
+            Self::Weir | Self::Weir100ms | Self::Weir1thread => true,
+            // Their lookups are made for a cache that holds the table, and block on a miss.
+            _ if !shape.redis_delay.is_zero() => false,
+            Self::Flink => workload != Workload::Total,
             Self::FlinkRocksdb => matches!(workload, Workload::Dedup | Workload::Window | Workload::Chain),
             Self::Streams => matches!(workload, Workload::Filter | Workload::Lookup),
             Self::Floor => matches!(workload, Workload::Lookup | Workload::Chain),
@@ -77,14 +85,18 @@ impl Peer {
         let count = source.count.to_string();
         let java = |class, last: &[&str]| programs.java(class, job, last);
         match self {
-            Self::Weir | Self::Weir100ms => {
-                let mut pipeline = workload.pipeline(&source.topic, sink);
+            Self::Weir | Self::Weir100ms | Self::Weir1thread => {
+                let mut pipeline = workload.pipeline_with(source.shape.windows, &source.topic, sink);
                 if self == Self::Weir100ms {
                     pipeline["checkpoint"]["interval"] = "100ms".into();
                 }
                 fs::write(folder.join("pipeline.yaml"), pipeline.to_string())?;
                 let mut weir = programs.weir(folder, kafka, job.redis);
-                weir.args(["run", "pipeline.yaml", "--drain"]);
+                weir.args(["run", "pipeline.yaml", "--drain"])
+                    .args((self == Self::Weir1thread).then_some("--threads=1"));
+                if workload == Workload::Total {
+                    weir.arg("--plugins").arg(plugins::for_tests());
+                }
                 Ok(weir)
             }
             Self::Flink => java("peers.FlinkPeer", &["hashmap"]),

@@ -78,7 +78,7 @@ impl Bench {
             .count();
         println!(
             "idle: 100 pipelines take {share:.1}% of a core and {} MiB, and wrote {written} files",
-            memory_mib(host.id(), "VmRSS")
+            memory_mib(host.id(), "Pss")
         );
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Bench {
         live.under_load(20_000, "read_committed", |seen| {
             for minute in 1..=minutes {
                 thread::sleep(Duration::from_secs(60));
-                let (memory, stored) = (memory_mib(weir.id(), "VmRSS"), folder_mib(live.folder.path()));
+                let (memory, stored) = (memory_mib(weir.id(), "Pss"), folder_mib(live.folder.path()));
                 println!("churn: minute {minute}, {} records, {memory} MiB, {stored} MiB stored", seen().delays.len());
             }
             Ok(())

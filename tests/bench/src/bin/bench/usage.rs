@@ -1,11 +1,44 @@
 //! What a process uses, from `/proc`.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::Path,
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
+use weir_rig::weir::Weir;
+
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_mib: u64,
+}
+
+impl Cost {
+    /// Runs a command, which must succeed.
+    pub fn of(command: &mut Command) -> Result<Self> {
+        let (cpu_before, started, mut peak_mib) = (children_cpu_seconds()?, Instant::now(), 0);
+        let mut process = Weir::start(command)?;
+        while process.ended()?.is_none() {
+            peak_mib = peak_mib.max(memory_mib(process.id(), "VmHWM"));
+            thread::sleep(Duration::from_millis(20));
+        }
+        let cost = Self {
+            seconds: started.elapsed().as_secs_f64(),
+            cpu_seconds: children_cpu_seconds()? - cpu_before,
+            peak_mib,
+        };
+        process.succeeds()?;
+        Ok(cost)
+    }
+}
 
 /// Of this process's children that have ended.
-pub fn children_cpu_seconds() -> Result<f64> {
+fn children_cpu_seconds() -> Result<f64> {
     seconds("self", 13)
 }
 
@@ -20,9 +53,11 @@ fn seconds(process: &str, first: usize) -> Result<f64> {
     Ok(fields.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
 }
 
-/// `field` is `VmRSS` for now, or `VmHWM` for the peak. 0 once the process has ended.
+/// `field` is `VmHWM` for the peak, or `Pss` for now, which counts a page once however often it is mapped. 0 once
+/// the process has ended.
 pub fn memory_mib(process: u32, field: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    let file = if field == "Pss" { "smaps_rollup" } else { "status" };
+    let status = fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default();
     let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1)?.parse::<u64>().ok());
     kib.unwrap_or(0) / 1024
 }
