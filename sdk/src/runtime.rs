@@ -61,7 +61,7 @@ impl<O: Operator> Runtime<O> {
             if setup.keyed && row % PREFETCHED == 0 {
                 let hashes = &mut hashes[..PREFETCHED.min(batch.rows() - row)];
                 hashes.iter_mut().zip(row..).for_each(|(hash, row)| *hash = setup.hasher.hash(key_of(row).0));
-                setup.states.iter().for_each(|(_, state)| state.borrow().prefetch(hashes));
+                setup.prefetch(hashes);
             }
             cx.row = row;
             if setup.timed {
@@ -84,7 +84,11 @@ impl<O: Operator> Runtime<O> {
         let (setup, mut out, mut identity) = (&self.setup, Output::new(0), Vec::new());
         if let Some(timers) = &setup.timers {
             let mut fired = 0;
-            while let Some(timer) = timers.take_due(watermark, &mut identity) {
+            loop {
+                if fired % PREFETCHED == 0 {
+                    setup.prefetch(&timers.upcoming(watermark, setup.hasher));
+                }
+                let Some(timer) = timers.take_due(watermark, &mut identity) else { break };
                 let key = Key { identity: &identity, form: &timer.form };
                 let times = Times { event: timer.time, stream: timer.time, watermark: timer.time };
                 let hash = setup.hasher.hash(&identity);

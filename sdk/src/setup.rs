@@ -93,6 +93,11 @@ impl Setup {
         self.states.push((name.to_owned(), state));
     }
 
+    #[inline]
+    pub(crate) fn prefetch(&self, hashes: &[u64]) {
+        self.states.iter().for_each(|(_, state)| state.borrow().prefetch(hashes));
+    }
+
     /// The field's column in a batch.
     #[inline]
     pub(crate) fn column(&self, field: Field) -> usize {

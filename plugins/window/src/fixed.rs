@@ -3,7 +3,7 @@
 //! A record is added once, to the pane of records that count in the same windows. A window's result is the
 //! merge of its panes, so a record costs the same however many windows overlap.
 
-use std::collections::VecDeque;
+use std::{borrow::Cow, collections::VecDeque};
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -91,8 +91,8 @@ impl FixedWindows {
         let Some(mut panes) = self.panes.get_mut(cx) else { return Ok(()) };
         if let Some(window) = panes.first_window().filter(|&window| self.calendar.end(window) <= time) {
             let own: SmallVec<[Pane; 1]> = std::iter::from_fn(|| panes.pop_first_if_in(window)).collect();
-            let mut totals = own[0].1.clone();
-            own[1..].iter().for_each(|pane| report.aggregates.merge(&mut totals, &pane.1));
+            let mut totals = Cow::Borrowed(&own[0].1);
+            own[1..].iter().for_each(|pane| report.aggregates.merge(totals.to_mut(), &pane.1));
             report.emit(window, time, &totals, cx)?;
 
             let next = self.calendar.next(window);

@@ -131,10 +131,14 @@ impl<T> Table<T> {
             return;
         }
         self.index.prefetch(hashes);
-        let likely = hashes.iter().flat_map(|&hash| self.index.likely(hash));
-        std::hint::black_box(
-            likely.flat_map(|slot| self.get(slot)).fold(0, |all, entry| all ^ entry.expiry ^ entry.key().len() as i64),
-        );
+        self.touch(hashes.iter().flat_map(|&hash| self.index.likely(hash)));
+    }
+
+    /// Brings entries into the cache.
+    #[inline]
+    pub fn touch(&self, slots: impl Iterator<Item = Slot>) {
+        let entries = slots.flat_map(|slot| self.get(slot));
+        std::hint::black_box(entries.fold(0, |all, entry| all ^ entry.expiry ^ entry.key().len() as i64));
     }
 
     /// The key's slot, and whether it was just added. A new one has yet to be given its expiry.
