@@ -1,5 +1,6 @@
-//! Tests of the `weir` binary that need no server: `weir try` and `weir check`.
+//! Tests of the `weir` binary that need no server: `weir try`, `weir check` and `weir plugin`.
 
+mod authors;
 mod cases;
 mod files;
 mod plugins;

@@ -59,6 +59,11 @@ impl ClientFlags {
         Ok(Client { url, agent: config.build().into() })
     }
 
+    /// The host, if `--url` names one.
+    pub fn named_client(&self, settings: &Settings) -> Result<Option<Client>> {
+        self.url.as_ref().map(|_| self.client(settings)).transpose()
+    }
+
     pub fn reach(&self, settings: &Settings, name: &str) -> Result<Reach> {
         let registry = Registry::of(&settings.state)?;
         let is_served = self.url.is_some() || registry.has(name) && registry.live_address().is_some();
@@ -82,12 +87,17 @@ impl ClientFlags {
 impl Client {
     /// A request of `()` has no body.
     pub fn call<T: DeserializeOwned>(&self, method: &str, path: &str, request: &impl Serialize) -> Result<T> {
-        let (url, body) = (&self.url, Some(serde_json::to_vec(request)?).filter(|body| body != b"null"));
+        let body = Some(serde_json::to_vec(request)?).filter(|body| body != b"null");
+        self.send(method, path, "application/json", body.unwrap_or_default())
+    }
+
+    pub fn send<T: DeserializeOwned>(&self, method: &str, path: &str, content_type: &str, body: Vec<u8>) -> Result<T> {
+        let url = &self.url;
         let request =
-            Request::builder().method(method).uri(format!("{url}{path}")).header("content-type", "application/json");
+            Request::builder().method(method).uri(format!("{url}{path}")).header("content-type", content_type);
         let mut response = self
             .agent
-            .run(request.body(body.unwrap_or_default()).context("--url")?)
+            .run(request.body(body).context("--url")?)
             .with_context(|| format!("no answer from {url}. Start a host with `weir serve`, or pass --url"))?;
         let body = response.body_mut().with_config().limit(u64::MAX).read_to_vec()?;
         let (status, body) = (response.status(), if body.is_empty() { b"null" } else { &*body });

@@ -14,7 +14,7 @@ mod summary;
 use std::{io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
-use commands::{change, check, control, dlq, offsets, run, savepoint, status, try_file};
+use commands::{change, check, control, dlq, offsets, plugin, run, savepoint, status, try_file};
 use serve::Target;
 
 #[global_allocator]
@@ -62,6 +62,8 @@ enum Command {
     Offsets(offsets::Args),
     /// Count, show or replay a pipeline's dead letters
     Dlq(dlq::Args),
+    /// Make, build, install, list or inspect plugins
+    Plugin(plugin::Args),
 }
 
 fn main() -> ExitCode {
@@ -85,6 +87,7 @@ fn main() -> ExitCode {
             Command::Savepoint(args) => savepoint::run(settings, args),
             Command::Offsets(args) => offsets::run(settings, args),
             Command::Dlq(args) => dlq::run(settings, args),
+            Command::Plugin(args) => plugin::run(settings, args),
         }
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };

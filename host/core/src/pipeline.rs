@@ -158,6 +158,7 @@ impl Default for Cache {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Operator {
     pub id: String,
+    /// `NAME` or `NAME@VERSION`.
     pub plugin: String,
     /// The key's fields for each source topic; empty if it has no key.
     pub key: Vec<Vec<Field>>,

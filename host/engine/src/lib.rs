@@ -5,6 +5,7 @@
 //! [`savepoints`], [`offsets`] and [`dead_letters`] work on what a pipeline has [`Stored`], with no run.
 
 pub mod dead_letters;
+mod durable;
 mod flow;
 mod halt;
 mod host;
@@ -17,12 +18,14 @@ pub mod savepoints;
 mod stored;
 mod workers;
 
+pub use durable::write_durably;
 pub use host::Host;
 pub use library::Library;
 pub use plan::Plan;
 pub use stored::Stored;
 use weir_core::{Millis, pipeline::Mistake};
 use weir_io::Fault;
+pub use weir_wasm::Plugin;
 pub use workers::Workers;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,19 +1,25 @@
 use std::{
     collections::{BTreeSet, HashMap},
-    fs,
-    io::{self, Write},
+    fs, io,
     os::unix::fs::MetadataExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, Weak},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use weir_core::{checkpoint::sha256, pipeline::is_plain_name, spelling};
+use weir_core::{
+    checkpoint::sha256,
+    pipeline::is_plain_name,
+    plugin::{is_within, split_reference},
+    spelling,
+};
 use weir_wasm::{Memory, Plugin, Runtime};
 
-use crate::lock;
+use crate::{lock, write_durably};
 
 /// The plugins that a host offers: the files in its folder, and the built-in ones that no file replaces.
+///
+/// `NAME.wasm` is what a bare name means. `NAME@VERSION.wasm` are for pipelines that ask for a version.
 pub struct Library {
     runtime: Runtime,
     folder: PathBuf,
@@ -22,6 +28,8 @@ pub struct Library {
     /// By name, what `find` last gave, and for which file.
     offered: Mutex<HashMap<String, (Option<Stamp>, Offer)>>,
 }
+
+const BAD_NAME: &str = "a plugin's name has only letters, digits, `.`, `_` and `-`";
 
 /// A file's inode, size and time of change.
 type Stamp = (u64, u64, i64, i64);
@@ -34,9 +42,48 @@ impl Library {
         Ok(Self { runtime: Runtime::new(memory)?, folder, compiled: Mutex::default(), offered: Mutex::default() })
     }
 
-    /// The plugin as it is in the folder now, or built in.
-    pub fn find(&self, name: &str) -> Result<Arc<Plugin>> {
-        ensure!(is_plain_name(name), "a plugin's name has only letters, digits, `.`, `_` and `-`");
+    /// The plugin that `NAME` or `NAME@VERSION` means now.
+    pub fn find(&self, reference: &str) -> Result<Arc<Plugin>> {
+        match split_reference(reference).context(BAD_NAME)? {
+            (name, None) => self.find_default(name),
+            (name, Some(wanted)) => self.find_version(name, wanted),
+        }
+    }
+
+    /// The highest within the wanted version.
+    fn find_version(&self, name: &str, wanted: &str) -> Result<Arc<Plugin>> {
+        let (default, references) = (self.find_default(name).ok(), self.references());
+        let kept = references.iter().flat_map(|reference| reference.strip_prefix(name)?.strip_prefix('@'));
+        let mut versions: Vec<&str> = kept.chain(default.as_ref().map(|default| &*default.pin.version)).collect();
+        versions.sort_by_key(|version| (semver::Version::parse(version).ok(), *version));
+        versions.dedup();
+        let Some(version) = versions.iter().rfind(|version| is_within(version, wanted)) else {
+            ensure!(
+                versions.is_empty(),
+                "{name} has no version {wanted} in {}, only {}",
+                self.folder.display(),
+                versions.join(", ").escape_debug()
+            );
+            return self.find_default(name);
+        };
+        if let Some(default) = default.as_ref().filter(|default| default.pin.version == *version) {
+            return Ok(default.clone());
+        }
+        let file = self.file(&format!("{name}@{version}"));
+        let plugin = fs::read(&file)
+            .map_err(Into::into)
+            .and_then(|binary| self.compile(name, binary))
+            .with_context(|| file.display().to_string())?;
+        ensure!(
+            plugin.pin.version == *version,
+            "{} says that it is version {}",
+            file.display(),
+            plugin.pin.version.escape_debug()
+        );
+        Ok(plugin)
+    }
+
+    fn find_default(&self, name: &str) -> Result<Arc<Plugin>> {
         let file = self.file(name);
         let built_in = weir_plugins::ALL.iter().find(|(built_in, _)| *built_in == name);
         match (fs::read(&file), built_in) {
@@ -66,19 +113,25 @@ impl Library {
         offer
     }
 
-    /// Puts a plugin in the folder, if it is one. No pipeline takes it until it is upgraded.
+    /// Puts a plugin in the folder, if it is one, under its version and as what its bare name means. No pipeline takes it
+    /// until it is upgraded.
     pub fn install(&self, name: &str, binary: Vec<u8>) -> Result<Arc<Plugin>> {
-        ensure!(is_plain_name(name), "a plugin's name has only letters, digits, `.`, `_` and `-`");
+        ensure!(is_plain_name(name), BAD_NAME);
         let plugin = self.compile(name, binary)?;
-        let write = || {
-            fs::create_dir_all(&self.folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&plugin.binary)?;
-            file.as_file().sync_all()?;
-            anyhow::Ok(file.persist(self.file(name))?)
-        };
-        write().with_context(|| self.file(name).display().to_string())?;
+        fs::create_dir_all(&self.folder).with_context(|| self.folder.display().to_string())?;
+        let versioned = Some(format!("{name}@{}", plugin.pin.version)).filter(|own| split_reference(own).is_some());
+        for file in versioned.as_deref().into_iter().chain([name]).map(|reference| self.file(reference)) {
+            write_durably(&file, &plugin.binary, 0o644).with_context(|| file.display().to_string())?;
+        }
         Ok(plugin)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn is_built_in(&self, reference: &str) -> bool {
+        !self.file(reference).exists()
     }
 
     pub fn memory(&self, pipeline: &str) -> Memory {
@@ -89,7 +142,8 @@ impl Library {
         self.folder.join(format!("{name}.wasm"))
     }
 
-    pub(crate) fn compile(&self, name: &str, binary: Vec<u8>) -> Result<Arc<Plugin>> {
+    /// Of a component that need not be in the folder.
+    pub fn compile(&self, name: &str, binary: Vec<u8>) -> Result<Arc<Plugin>> {
         let key = (name.to_owned(), sha256(&binary));
         if let Some(plugin) = lock(&self.compiled).get(&key).and_then(Weak::upgrade) {
             return Ok(plugin);
@@ -102,6 +156,11 @@ impl Library {
     }
 
     pub fn names(&self) -> BTreeSet<String> {
+        self.references().into_iter().filter(|reference| !reference.contains('@')).collect()
+    }
+
+    /// Each `NAME`, and each `NAME@VERSION` that has a file.
+    pub fn references(&self) -> BTreeSet<String> {
         let files = self.folder.read_dir().into_iter().flatten().flatten();
         let files = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".wasm")?.to_owned()));
         files.chain(weir_plugins::ALL.iter().map(|(name, _)| (*name).to_owned())).collect()

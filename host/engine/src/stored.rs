@@ -181,8 +181,10 @@ impl<'a> Stored<'a> {
 
 /// [`Stored::plan`], with the binaries from any store.
 pub(crate) fn plan_from(host: &Host, store: &StateStore, pipeline: &Pipeline, pins: &Pins) -> Result<Plan, Mistake> {
-    Plan::new(pipeline, |operator: &Operator| match pins.get(&operator.id).filter(|pin| pin.name == operator.plugin) {
-        Some(pin) => host.library.compile(&pin.name, host.wait(store.plugin(pin))?),
-        None => host.library.find(&operator.plugin),
+    Plan::new(pipeline, |operator: &Operator| {
+        match pins.get(&operator.id).filter(|pin| pin.answers_to(&operator.plugin)) {
+            Some(pin) => host.library.compile(&pin.name, host.wait(store.plugin(pin))?),
+            None => host.library.find(&operator.plugin),
+        }
     })
 }

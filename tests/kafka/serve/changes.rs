@@ -291,3 +291,31 @@ fn a_savepoint_of_one_host_starts_the_pipeline_and_a_clone_on_another() -> Resul
     assert!(KAFKA.read(&own)?.iter().all(|record| results.contains(&record.text())));
     ledger.assert_exactly_once("after the move")
 }
+
+#[test]
+fn a_pipeline_that_names_a_version_stays_on_it_and_keeps_its_state_when_it_names_another() -> Result<()> {
+    let mut job = Job::new(1, json!([total()]))?;
+    fs::create_dir(job.folder.path().join("own"))?;
+    let host = Host::start(&job, &["--plugins=own"])?;
+    let install = |version| {
+        fs::write(
+            job.folder.path().join("running-total.wasm"),
+            weir_rig::plugins::with_version("running-total", version)?,
+        )?;
+        host.ask(&["plugin", "install", "running-total.wasm"])
+    };
+    install("1.0.0")?;
+    install("2.0.0")?;
+    assert_eq!(host.json(&["plugin", "inspect", "running-total@1"])?["plugin"]["version"], "1.0.0");
+    assert!(host.ask(&["plugin", "list"])?.contains("running-total@2.0.0"));
+    for (reference, version) in [("running-total@1", "1.0.0"), ("running-total@2", "2.0.0")] {
+        job.pipeline["operators"][0]["plugin"] = reference.into();
+        host.apply(&job, &[])?;
+        job.write(0, [json!({"k": 1, "amount": 1})])?;
+        host.catch_up(&job)?;
+        host.ask(&["upgrade", &job.name])?;
+        assert_eq!(host.status(&job.name)?["operators"][0]["plugin"]["version"], version);
+    }
+    assert_eq!(totals(&job)?, json!([1, 2]));
+    Ok(())
+}

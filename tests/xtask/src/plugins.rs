@@ -8,12 +8,8 @@ use std::{
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
-use wit_component::ComponentEncoder;
 
-use crate::{
-    root,
-    tools::{self, WASM_TARGET},
-};
+use crate::{root, tools};
 
 pub const STANDARD: [&str; 4] = ["dedup", "filter", "lookup", "window"];
 const FOR_TESTS: [&str; 4] = ["misbehave", "running-total", "running-total-two-way", "running-total-v2"];
@@ -31,18 +27,11 @@ pub fn build(packages: &[&str], into: &Path) -> Result<()> {
     let flags: Vec<String> = remaps.chain([format!("--remap-path-prefix={}=weir", root().display())]).collect();
 
     let mut cargo = tools::wasm_cargo()?;
-    tools::outside_cargo(&mut cargo).current_dir(root()).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-    cargo.args(["build", "--locked", "--profile", "wasm", "--target", WASM_TARGET, "--target-dir"]).arg(&target);
-    tools::run(cargo.args(packages.iter().flat_map(|package| ["--package", package])))?;
-
+    tools::outside_cargo(&mut cargo).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    cargo.args(["build", "--quiet", "--locked", "--profile", "wasm", "--target-dir"]).arg(&target);
     fs::create_dir_all(into)?;
-    for package in packages {
-        let module =
-            fs::read(target.join(WASM_TARGET).join("wasm").join(format!("{}.wasm", package.replace('-', "_"))))?;
-        fs::write(
-            into.join(format!("{package}.wasm")),
-            ComponentEncoder::default().module(&module)?.validate(true).encode()?,
-        )?;
+    for built in weir_author::build(cargo.args(packages.iter().flat_map(|package| ["--package", package])))? {
+        fs::write(into.join(format!("{}.wasm", built.name)), built.component)?;
     }
     Ok(())
 }
@@ -55,6 +44,17 @@ pub fn for_tests() -> &'static Path {
         build(&FOR_TESTS, &folder).expect("the test plugins build");
         folder
     })
+}
+
+/// One of those, claiming another version of as many characters as its own.
+pub fn with_version(name: &str, version: &str) -> Result<Vec<u8>> {
+    let (mut binary, own) = (fs::read(for_tests().join(format!("{name}.wasm")))?, env!("CARGO_PKG_VERSION"));
+    for at in 0..binary.len() {
+        if binary[at..].starts_with(own.as_bytes()) {
+            binary[at..at + own.len()].copy_from_slice(version.as_bytes());
+        }
+    }
+    Ok(binary)
 }
 
 /// Of every file that goes into the standard plugins.

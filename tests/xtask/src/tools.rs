@@ -9,10 +9,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
+use weir_author::toolchain;
+pub use weir_author::toolchain::{WASM_TARGET, cache};
 
 use crate::root;
 
-pub const WASM_TARGET: &str = "wasm32-unknown-unknown";
 /// A version for which conda-forge has both the compiler and the Wasm target.
 const CONDA_RUST: &str = "1.96.0";
 const OLDEST_JAVA: u32 = 17;
@@ -24,11 +25,6 @@ pub fn run(command: &mut Command) -> Result<String> {
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     ensure!(output.status.success(), "{program} failed:\n{text}");
     Ok(text)
-}
-
-pub fn cache() -> PathBuf {
-    let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
-    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("weir-dev")
 }
 
 /// A folder in the cache, which `fill` makes once, however many processes ask.
@@ -130,25 +126,15 @@ pub fn python_with(package: &str) -> Result<PathBuf> {
     Ok(cached(&package.replace("==", "-"), install)?.join("bin/python"))
 }
 
-/// A `cargo` that can build for Wasm: the usual one if it has the target or rustup can add it.
+/// A `cargo` that can build for Wasm. If there is none, rustup adds the target, or else a compiler is fetched.
 pub fn wasm_cargo() -> Result<Command> {
-    let has_target = || {
-        let folder = run(Command::new("rustc").args(["--print", "target-libdir", "--target", WASM_TARGET]));
-        folder.is_ok_and(|folder| Path::new(folder.trim()).exists())
-    };
     fs::create_dir_all(cache())?;
     let lock = File::create(cache().join("rustup.lock"))?;
     lock.lock()?;
-    let has_fallback = cache().join("rust.complete").exists();
-    if has_target() || !has_fallback && run(Command::new("rustup").args(["target", "add", WASM_TARGET])).is_ok() {
-        return Ok(Command::new("cargo"));
+    if toolchain::cargo(root()).is_err() && run(Command::new("rustup").args(["target", "add", WASM_TARGET])).is_err() {
+        conda("rust", &[&format!("rust={CONDA_RUST}"), &format!("rust-std-{WASM_TARGET}={CONDA_RUST}")])?;
     }
-    let bin = conda("rust", &[&format!("rust={CONDA_RUST}"), &format!("rust-std-{WASM_TARGET}={CONDA_RUST}")])?;
-    let path =
-        env::join_paths([bin.clone()].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))?;
-    let mut cargo = Command::new(bin.join("cargo"));
-    cargo.env("RUSTC", bin.join("rustc")).env("PATH", path);
-    Ok(cargo)
+    toolchain::cargo(root())
 }
 
 /// Removes what Cargo tells the programs that it runs. A build that saw it would think that it had changed.

@@ -3,6 +3,7 @@
 
 pub mod dead_letters;
 pub mod offsets;
+pub mod plugins;
 pub mod savepoints;
 
 use schemars::JsonSchema;

@@ -11,6 +11,7 @@ use crate::{
         Plugin,
         dead_letters::{self, DeadLetter, Replay, Selection},
         offsets::{self, ChangeOffsets, OffsetsChanged},
+        plugins,
         savepoints::{self, Savepoint},
     },
     files::Definition,
@@ -125,6 +126,13 @@ pub fn add(routes: &mut Routes) {
         replay,
     );
 
+    routes.add("GET /plugins", &[200], "The plugins in the folder or built in, with every version", |call, ()| {
+        Ok(plugins::list(&call.supervisor.surroundings.host.library))
+    });
+    routes.add("GET /plugins/{plugin}", &[200], "A plugin's versions and the schema of its config", |call, ()| {
+        let found = call.supervisor.surroundings.host.library.find(call.part("plugin"));
+        plugins::inspect(&*found.map_err(|error| super::Refusal::NotFound(format!("{error:#}")))?)
+    });
     routes.add(
         "PUT /plugins/{plugin}",
         &[200],

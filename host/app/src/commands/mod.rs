@@ -3,6 +3,7 @@ pub mod check;
 pub mod control;
 pub mod dlq;
 pub mod offsets;
+pub mod plugin;
 pub mod run;
 pub mod savepoint;
 pub mod serve;

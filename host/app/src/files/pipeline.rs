@@ -10,6 +10,7 @@ use weir_core::{
         self, ANY_TOPIC, Cache, DeadLetters, ForeignOffsets, Format, Limits, Logged, Mistake, Operator, Pipeline,
         Source, Start, Table, TimeRules, TimeUnit, Tolerance, Topic,
     },
+    plugin::split_reference,
     spelling,
 };
 use weir_wit::{Cell, key::MAX_FIELDS};
@@ -115,6 +116,11 @@ fn identifier(setting: &Setting, longest: usize) -> Result<String> {
         return Ok(name);
     }
     Err(setting.expected(&format!("a name of up to {longest} letters, digits, `.`, `_` and `-`")))
+}
+
+fn plugin(setting: Setting) -> Result<String> {
+    let reference = Some(setting.text()?).filter(|text| text.len() <= LONGEST_NAME && split_reference(text).is_some());
+    reference.ok_or_else(|| setting.expected("a plugin's name, or a name and a version such as totals@1.2"))
 }
 
 fn field(setting: Setting) -> Result<Field> {
@@ -288,7 +294,7 @@ fn operator(setting: Setting, topics: &[&str], document: &Document) -> Result<Op
     };
     Ok(Operator {
         id: keys.required("id", |id| identifier(&id, LONGEST_NAME))?,
-        plugin: keys.required("plugin", |plugin| identifier(&plugin, LONGEST_NAME))?,
+        plugin: keys.required("plugin", plugin)?,
         key: keys.or("key", Vec::new(), |setting| key(setting, topics))?,
         config: keys.or("config", json!({}), |config| config.entries().map(|_| config.value.clone()))?,
         config_has_secrets: document.secrets.are_within(&config_path),

@@ -70,14 +70,8 @@ impl Registry {
 
     /// Only the host's user can read the file, since a definition may have a password written out.
     pub fn write(&self, name: &str, entry: &Entry) -> Result<()> {
-        let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-            file.write_all(&serde_json::to_vec_pretty(entry)?)?;
-            file.as_file().sync_all()?;
-            file.persist(self.file(name))?;
-            anyhow::Ok(File::open(&self.0)?.sync_all()?)
-        };
-        write().map_err(|error| weir_io::Fault::passing(format_args!("{}: {error}", self.file(name).display())).into())
+        let written = weir_engine::write_durably(&self.file(name), &serde_json::to_vec_pretty(entry)?, 0o600);
+        written.map_err(|error| weir_io::Fault::passing(format_args!("{}: {error}", self.file(name).display())).into())
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
