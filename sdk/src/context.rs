@@ -3,11 +3,11 @@ use std::fmt::Display;
 use serde::Serialize;
 use weir_wit::{
     Cell, Kind,
-    answer::{AnswerWriter, Change},
+    answer::{AnswerWriter, Change, LAST_MADE},
     batch::{Batch, Times},
 };
 
-use crate::{Field, Key, Millis, Result, Setup, Value};
+use crate::{Field, Key, Millis, Result, Setup, SideOutput, Value};
 
 /// The record or the timer that an operator is handling, and what it can do about it.
 pub struct Context<'a> {
@@ -63,7 +63,7 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn keep(&mut self) -> Kept<'_, 'a> {
         self.out.answer.keep(self.record());
-        Kept(self)
+        Kept { row: self.row, cx: self }
     }
 
     /// Makes the record a dead letter. The reason is a short word for its `weir.reason` header, such as `late`.
@@ -79,15 +79,39 @@ impl<'a> Context<'a> {
 
     /// Makes a new record with the current event time. Its Kafka key is the operator's key, if it uses one.
     pub fn emit(&mut self, value: impl Serialize) -> Result<()> {
-        self.emit_at(self.times.event, value)
+        self.make(value).map(drop)
     }
 
     /// Makes a new record with another event time.
     pub fn emit_at(&mut self, time: Millis, value: impl Serialize) -> Result<()> {
+        self.make_at(time, value).map(drop)
+    }
+
+    /// As [`emit`](Self::emit), and gives the record, to set its key or headers or send it to a side output.
+    pub fn make(&mut self, value: impl Serialize) -> Result<Kept<'_, 'a>> {
+        self.make_at(self.times.event, value)
+    }
+
+    /// The same with another event time.
+    pub fn make_at(&mut self, time: Millis, value: impl Serialize) -> Result<Kept<'_, 'a>> {
         let mut scratch = Vec::new();
         let (key, value) = (self.key.for_kafka(&mut scratch), to_json(&mut self.out.json, value)?);
         self.out.answer.push(self.row, Change::Emit { time, key, value });
-        Ok(())
+        Ok(Kept { cx: self, row: LAST_MADE })
+    }
+
+    /// The same with a value that is these bytes, and has no fields.
+    pub fn make_bytes(&mut self, value: &[u8]) -> Kept<'_, 'a> {
+        let mut scratch = Vec::new();
+        let (key, value) = (self.key.for_kafka(&mut scratch), Cell::new(Kind::Bytes, value));
+        self.out.answer.push(self.row, Change::Emit { time: self.times.event, key, value });
+        Kept { cx: self, row: LAST_MADE }
+    }
+
+    /// The clock that state expires by. An operator that uses no time sees nothing expire.
+    #[inline]
+    pub(crate) fn now(&self) -> Millis {
+        if self.setup.timed { self.times.stream } else { Millis::MIN }
     }
 
     #[inline]
@@ -103,33 +127,59 @@ impl<'a> Context<'a> {
     }
 }
 
-/// A record that is passed on. Paths are dotted, and objects on the way are created.
-pub struct Kept<'c, 'a>(&'c mut Context<'a>);
+/// A record that is passed on, or was just made.
+///
+/// A path is a dotted one into the value, where objects on the way are created; or `$key`, `$header.NAME`, or `$value`
+/// for the whole value. Later operators see the changes.
+pub struct Kept<'c, 'a> {
+    cx: &'c mut Context<'a>,
+    row: usize,
+}
 
 impl Kept<'_, '_> {
-    /// Sets a field.
+    /// Sets a part to a value as JSON. A key or a header takes a string without its quotes.
+    #[inline]
     pub fn set(self, path: &str, value: impl Serialize) -> Result<Self> {
-        let value = to_json(&mut self.0.out.json, value)?;
-        self.0.out.answer.push(self.0.row, Change::Set { path: path.as_bytes(), value });
+        let value = to_json(&mut self.cx.out.json, value)?;
+        self.cx.out.answer.push(self.row, Change::Set { path: path.as_bytes(), value });
         Ok(self)
     }
 
-    /// Sets a field to another field, or to a table row, without moving its bytes. A missing one gives null.
+    /// Sets a part to these bytes. For a field they must be UTF-8, or the record is a dead letter.
+    pub fn set_bytes(self, path: &str, bytes: &[u8]) -> Self {
+        self.set_cell(path, Cell::new(Kind::Bytes, bytes))
+    }
+
+    /// Sets a part to a field of the input, or to a table row. A missing one gives null.
     #[inline]
     pub fn copy(self, path: &str, from: Field) -> Self {
-        let column = self.0.setup.column(from) as u32;
-        self.0.out.answer.push(self.0.row, Change::Copy { path: path.as_bytes(), column });
+        if self.row == LAST_MADE {
+            let value = self.cx.get(from);
+            return self.set_cell(path, if value.is_null() { Cell::NULL } else { value.0 });
+        }
+        let column = self.cx.setup.column(from) as u32;
+        self.cx.out.answer.push(self.row, Change::Copy { path: path.as_bytes(), column });
         self
     }
 
-    /// Removes a field, if it is there.
+    /// Removes a part, if it is there. Without its `$value` the record is a tombstone.
     pub fn remove(self, path: &str) -> Self {
-        self.0.out.answer.push(self.0.row, Change::Set { path: path.as_bytes(), value: Cell::MISSING });
+        self.set_cell(path, Cell::MISSING)
+    }
+
+    /// Sends the record to a side output, instead of on to the next operator.
+    pub fn to(self, output: SideOutput) -> Self {
+        self.cx.out.answer.push(self.row, Change::Divert { output: output.0 });
+        self
+    }
+
+    fn set_cell(self, path: &str, value: Cell) -> Self {
+        self.cx.out.answer.push(self.row, Change::Set { path: path.as_bytes(), value });
         self
     }
 }
 
-/// Checks that [`Kept`] can set a path, so that one from the config fails at `open` and not on each record.
+/// Checks that a path is a field of the value, so that one from the config fails at `open` and not on each record.
 pub fn check_settable(path: &str) -> Result<()> {
     crate::ensure!(!path.starts_with('$'), "only fields of the value can be set, not `{path}`");
     weir_wit::path::split(path)?;

@@ -167,6 +167,12 @@ impl Mul for &Decimal {
     type Output = Decimal;
 
     fn mul(self, other: Self) -> Decimal {
+        if let (&Repr::Small { units: a, scale: a_scale }, &Repr::Small { units: b, scale: b_scale }) =
+            (&self.0, &other.0)
+            && let (Some(units), scale @ ..=SMALL_DIGITS) = (a.checked_mul(b), a_scale + b_scale)
+        {
+            return Decimal(Repr::Small { units, scale });
+        }
         let (a, b) = (self.big(), other.big());
         Decimal::from_big((&*a * &*b).with_scale(a.fractional_digit_count() + b.fractional_digit_count()))
     }
@@ -227,6 +233,7 @@ impl fmt::Display for Decimal {
 impl Serialize for Decimal {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &self.0 {
+            &Repr::Small { units, scale: 0 } if serializer.is_human_readable() => serializer.serialize_i64(units),
             &Repr::Small { units, scale } if serializer.is_human_readable() => {
                 serialize_json(spell(units, scale, &mut [0; _]), serializer)
             }
@@ -241,9 +248,10 @@ impl Serialize for Decimal {
 }
 
 impl<'de> Deserialize<'de> for Decimal {
+    #[inline]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         if deserializer.is_human_readable() {
-            deserializer.deserialize_str(Reader { stored: false })
+            deserializer.deserialize_bytes(Reader { stored: false })
         } else {
             deserializer.deserialize_any(Reader { stored: true })
         }
@@ -269,6 +277,12 @@ impl<'de> de::Visitor<'de> for Reader {
         } else {
             text.parse().map_err(E::custom)
         }
+    }
+
+    /// As a field is read, which spares the check for UTF-8.
+    #[inline]
+    fn visit_bytes<E: de::Error>(self, text: &[u8]) -> Result<Decimal, E> {
+        Decimal::parse(text).map_or_else(|| self.visit_str(&String::from_utf8_lossy(text)), Ok)
     }
 
     fn visit_i64<E: de::Error>(self, units: i64) -> Result<Decimal, E> {

@@ -6,7 +6,7 @@ use bindings::{
     exports::weir::plugin::operator::{
         ConfigError, Description, Guest, Lookup, Needs, Piece, Scope, Settings, Summary,
     },
-    weir::plugin::host::{Level, log},
+    weir::plugin::host::{self, Level},
 };
 pub use weir_wit::guest as bindings;
 
@@ -45,16 +45,19 @@ impl<P: Package> Guest for Exported<P> {
     }
 
     fn open(settings: Settings) -> Result<Needs, ConfigError> {
-        std::panic::set_hook(Box::new(|panic| log(Level::Error, &panic.to_string())));
+        std::panic::set_hook(Box::new(|panic| host::log(Level::Error, &panic.to_string())));
+        _ = log::set_logger(&HostLog);
+        log::set_max_level(log::LevelFilter::Debug);
         let runtime = Runtime::<P::Operator>::open(&settings.config, settings.key, settings.seed)
             .map_err(|error| ConfigError { path: error.path, message: error.message })?;
         let setup = &runtime.setup;
+        setup.side_outputs.iter().for_each(|name| host::declare_output(name));
         let needs = Needs {
             key: setup.keyed,
             fields: setup.fields.clone(),
             lookups: setup.lookups.iter().cloned().map(|(table, by)| Lookup { table, by }).collect(),
             time: setup.timed,
-            state_settings: (!setup.states.is_empty()).then(|| setup.state_settings.clone()),
+            state_settings: (!setup.states.is_empty()).then(|| setup.state_settings().to_owned()),
         };
         RUNTIME.set(Some(Box::new(runtime)));
         Ok(needs)
@@ -84,4 +87,39 @@ impl<P: Package> Guest for Exported<P> {
             }))
         })
     }
+}
+
+struct HostLog;
+
+impl log::Log for HostLog {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        let level = match record.level() {
+            log::Level::Error => Level::Error,
+            log::Level::Warn => Level::Warn,
+            log::Level::Info => Level::Info,
+            log::Level::Debug | log::Level::Trace => Level::Debug,
+        };
+        host::log(level, &record.args().to_string());
+    }
+
+    fn flush(&self) {}
+}
+
+/// The source of randomness that the `getrandom` crate looks for by this name.
+///
+/// # Safety
+/// `start` points to `len` writable bytes.
+#[cfg(getrandom_backend = "custom")]
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+unsafe extern "Rust" fn __getrandom_v03_custom(start: *mut u8, len: usize) -> Result<(), getrandom::Error> {
+    for (at, byte) in (0..len).zip(std::iter::repeat_with(host::random).flat_map(u64::to_le_bytes)) {
+        // SAFETY: `at` is below `len`.
+        unsafe { start.add(at).write(byte) };
+    }
+    Ok(())
 }

@@ -65,24 +65,28 @@ mod state;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod value;
+#[cfg(feature = "windows")]
+pub mod window;
 
 pub use anyhow::{Error, Result, anyhow, bail, ensure};
 pub use config::{Duration, Ttl, invalid};
 pub use context::{Context, Kept, check_settable};
 pub use decimal::Decimal;
 pub use key::Key;
+pub use log;
 pub use operator::Operator;
 pub use schemars::{self, JsonSchema};
-pub use setup::{Field, Setup};
-pub use state::{KeyedState, Timers};
+pub use setup::{Counter, Field, Setup, SideOutput};
+pub use state::{KeyedState, ListState, MapState, OperatorState, Snapshot, Timers};
 pub use value::Value;
 pub use weir_wit::{END_OF_TIME, Kind, Millis};
 
 /// All that most plugins use.
 pub mod prelude {
     pub use crate::{
-        Context, Decimal, Duration, Field, JsonSchema, Key, KeyedState, Kind, Millis, Operator, Result, Setup, Timers,
-        Ttl, Value, anyhow, bail, ensure, invalid, schemars,
+        Context, Counter, Decimal, Duration, Field, JsonSchema, Key, KeyedState, Kind, ListState, MapState, Millis,
+        Operator, OperatorState, Result, Setup, SideOutput, Snapshot, Timers, Ttl, Value, anyhow, bail, ensure,
+        invalid, log, schemars,
     };
 }
 

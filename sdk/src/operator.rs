@@ -5,8 +5,8 @@ use crate::{Context, Millis, Result, Setup};
 
 /// A stream operator. The host runs one for each shard, and gives each key's records to one shard.
 ///
-/// Only [`KeyedState`](crate::KeyedState) and [`Timers`](crate::Timers) survive a restart. Keep nothing else
-/// in `self` but settings and caches.
+/// Only the state and the timers that [`Setup`] gives survive a restart. Keep nothing else in `self` but settings and
+/// caches.
 pub trait Operator: Sized + 'static {
     /// The operator's `config` in the pipeline file. An unknown key is an error.
     type Config: DeserializeOwned + JsonSchema;

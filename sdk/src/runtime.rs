@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use weir_wit::{
     END_OF_TIME,
+    answer::Change,
     batch::{Batch, Times},
 };
 
@@ -10,7 +11,7 @@ use crate::{
     Context, Key, Millis, Operator, Result, Setup,
     config::{self, ConfigError},
     context::Output,
-    state::{KeyHasher, PREFETCHED, Scope, Snapshot, restore_chunk},
+    state::{PREFETCHED, Progress, Scope, restore_chunk},
     value::InputShape,
 };
 
@@ -22,22 +23,12 @@ pub(crate) struct Runtime<O> {
     operator: O,
     pub setup: Setup,
     input: InputShape,
-    snapshot: Option<Snapshot>,
+    snapshot: Option<Progress>,
 }
 
 impl<O: Operator> Runtime<O> {
     pub fn open(config: &str, key_fields: Vec<String>, seed: u64) -> Result<Self, ConfigError> {
-        let mut setup = Setup {
-            hasher: KeyHasher::new(seed),
-            key_fields,
-            keyed: false,
-            timed: false,
-            fields: Vec::new(),
-            lookups: Vec::new(),
-            states: Vec::new(),
-            timers: None,
-            state_settings: config.to_owned(),
-        };
+        let mut setup = Setup::new(config, key_fields, seed);
         let input = InputShape::of::<O::Input<'static>>();
         setup.fields.extend(input.fields().iter().map(|&field| field.to_owned()));
         let operator = O::open(config::read(config)?, &mut setup).map_err(|error| {
@@ -72,12 +63,14 @@ impl<O: Operator> Runtime<O> {
             }
             let before = cx.out.answer.size();
             let input = O::Input::deserialize(self.input.row(&batch, setup.keyed.into(), row));
-            if let Err(error) = input.map_err(Into::into).and_then(|input| self.operator.process(input, &mut cx)) {
+            if let Err(error) =
+                input.map_err(misfit::<O::Input<'static>>).and_then(|input| self.operator.process(input, &mut cx))
+            {
                 cx.out.answer.truncate(before);
                 cx.reject("rejected", format_args!("{error:#}"));
             }
         }
-        out.answer.finish(self.wake())
+        self.finish(out)
     }
 
     pub fn advance(&mut self, watermark: Millis) -> Result<Vec<u8>> {
@@ -96,17 +89,20 @@ impl<O: Operator> Runtime<O> {
                 self.operator.on_timer(timer.time, &mut cx)?;
                 fired += 1;
                 if fired == TIMERS_AT_ONCE || out.answer.size() >= ANSWER_BYTES {
-                    return Ok(out.answer.finish(self.wake()));
+                    return Ok(self.finish(out));
                 }
             }
         }
         // Only now: a timer must still see the entries that expire after its time.
         setup.states.iter().for_each(|(_, state)| state.borrow_mut().expire(watermark));
-        Ok(out.answer.finish(self.wake()))
+        Ok(self.finish(out))
     }
 
-    fn wake(&self) -> Millis {
-        self.setup.states.iter().map(|(_, state)| state.borrow().wake()).min().unwrap_or(END_OF_TIME)
+    fn finish(&self, Output { mut answer, .. }: Output) -> Vec<u8> {
+        for (name, counter) in self.setup.counters.iter().filter(|(_, counter)| counter.0.get() > 0) {
+            answer.push(0, Change::Count { name: name.as_bytes(), amount: counter.0.take() });
+        }
+        answer.finish(self.setup.states.iter().map(|(_, state)| state.borrow().wake()).min().unwrap_or(END_OF_TIME))
     }
 
     /// The next chunk, or None when the snapshot is complete.
@@ -126,4 +122,14 @@ impl<O: Operator> Runtime<O> {
         );
         restore_chunk(&self.setup.states, chunk, state_version, watermark)
     }
+}
+
+#[cold]
+fn misfit<Input>(why: serde::de::value::Error) -> crate::Error {
+    let name = std::any::type_name::<Input>().split('<').next().and_then(|path| path.rsplit("::").next());
+    crate::anyhow!(
+        "{why}. If the record is right, change the type in the plugin's `{}`: an `Option` may be null or missing, and a \
+         `Decimal` takes any number",
+        name.unwrap_or("Input")
+    )
 }

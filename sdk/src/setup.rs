@@ -1,9 +1,12 @@
-use std::{cell::RefCell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    KeyedState, Timers, Ttl,
+    KeyedState, ListState, MapState, OperatorState, Snapshot, Timers, Ttl,
     state::{KeyHasher, Stored},
 };
 
@@ -14,8 +17,26 @@ pub struct Field {
     pub(crate) index: usize,
 }
 
+/// Where [`Kept::to`](crate::Kept::to) can send a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SideOutput(pub(crate) u32);
+
+/// A number that the host shows with the operator's own counts. It is not state: it starts at zero with each run.
+#[derive(Clone, Default)]
+pub struct Counter(pub(crate) Rc<Cell<u64>>);
+
+impl Counter {
+    /// Adds to it.
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.set(self.0.get().saturating_add(amount));
+    }
+}
+
 /// Where an operator declares what it needs from the host.
 pub struct Setup {
+    /// As JSON.
+    pub(crate) config: String,
     pub(crate) hasher: KeyHasher,
     pub(crate) key_fields: Vec<String>,
     pub(crate) keyed: bool,
@@ -24,19 +45,83 @@ pub struct Setup {
     pub(crate) lookups: Vec<(String, Vec<String>)>,
     pub(crate) states: Vec<(String, Rc<RefCell<dyn Stored>>)>,
     pub(crate) timers: Option<Timers>,
-    pub(crate) state_settings: String,
+    pub(crate) state_settings: Option<String>,
+    pub(crate) side_outputs: Vec<String>,
+    pub(crate) counters: Vec<(String, Counter)>,
 }
 
 impl Setup {
+    pub(crate) fn new(config: &str, key_fields: Vec<String>, seed: u64) -> Self {
+        Self {
+            config: config.to_owned(),
+            hasher: KeyHasher::new(seed),
+            key_fields,
+            keyed: false,
+            timed: false,
+            fields: Vec::new(),
+            lookups: Vec::new(),
+            states: Vec::new(),
+            timers: None,
+            state_settings: None,
+            side_outputs: Vec::new(),
+            counters: Vec::new(),
+        }
+    }
+
     /// Declares state with one value for each key. The name identifies it in snapshots.
     ///
     /// # Panics
     /// If the name is taken.
     pub fn keyed<T: Serialize + DeserializeOwned + 'static>(&mut self, name: &str, ttl: Ttl) -> KeyedState<T> {
-        self.timed |= ttl != Ttl::Forever;
         let state = KeyedState::new(ttl, self.hasher);
+        self.register_keyed(name, ttl, state.stored());
+        state
+    }
+
+    /// The same, with a list for each key.
+    pub fn list<T: Serialize + DeserializeOwned + 'static>(&mut self, name: &str, ttl: Ttl) -> ListState<T> {
+        ListState(self.map(name, ttl))
+    }
+
+    /// The same, with a map for each key.
+    pub fn map<K, V>(&mut self, name: &str, ttl: Ttl) -> MapState<K, V>
+    where
+        K: Ord + Clone + Serialize + DeserializeOwned + 'static,
+        V: Serialize + DeserializeOwned + 'static,
+    {
+        let state = MapState::new(ttl, self.hasher);
+        self.register_keyed(name, ttl, state.stored());
+        state
+    }
+
+    /// Declares state with one value for each shard, which starts as `initial` and writes its own snapshots.
+    ///
+    /// # Panics
+    /// If the name is taken.
+    pub fn operator_state<T: Snapshot + 'static>(&mut self, name: &str, initial: T) -> OperatorState<T> {
+        let state = OperatorState::new(initial);
         self.register(name, state.stored());
         state
+    }
+
+    /// Declares a side output. A sink takes it with `from: ID.NAME`, where `ID` is the operator's.
+    ///
+    /// # Panics
+    /// Unless the name is up to 32 letters, digits, `-` and `_`.
+    pub fn side_output(&mut self, name: &str) -> SideOutput {
+        assert!(weir_wit::is_word(name), "a side output's name is {}, not `{name}`", weir_wit::WORD);
+        SideOutput(place_of(&mut self.side_outputs, name) as u32)
+    }
+
+    /// Declares a counter.
+    ///
+    /// # Panics
+    /// Unless the name is up to 32 letters, digits, `-` and `_`.
+    pub fn counter(&mut self, name: &str) -> Counter {
+        assert!(weir_wit::is_word(name), "a counter's name is {}, not `{name}`", weir_wit::WORD);
+        let counter = Counter::default();
+        self.counters.push((name.to_owned(), counter.clone()));
+        counter
     }
 
     /// Declares that the operator sets timers.
@@ -44,7 +129,7 @@ impl Setup {
         self.timed = true;
         if self.timers.is_none() {
             let timers = Timers::new(self.hasher);
-            self.register("$timers", timers.stored());
+            self.register_keyed("$timers", Ttl::Forever, timers.stored());
             self.timers = Some(timers);
         }
         self.timers.as_ref().expect("just set").share()
@@ -52,11 +137,7 @@ impl Setup {
 
     /// Asks for a field that the config names, or that [`Operator::Input`](crate::Operator::Input) cannot.
     pub fn field(&mut self, path: &str) -> Field {
-        let index = self.fields.iter().position(|field| field == path).unwrap_or_else(|| {
-            self.fields.push(path.to_owned());
-            self.fields.len() - 1
-        });
-        Field { is_lookup: false, index }
+        Field { is_lookup: false, index: place_of(&mut self.fields, path) }
     }
 
     /// Asks for the row of one of the pipeline's `tables` whose key is the record's fields `by`. The host
@@ -84,12 +165,22 @@ impl Setup {
     /// Names the settings that give the state its meaning. A pipeline whose other settings change keeps its
     /// state; a change in these is refused. By default any change to the config is refused.
     pub fn state_depends_on(&mut self, settings: impl Into<String>) {
-        self.state_settings = settings.into();
+        self.state_settings = Some(settings.into());
+    }
+
+    #[cfg(any(target_arch = "wasm32", feature = "windows"))]
+    pub(crate) fn state_settings(&self) -> &str {
+        self.state_settings.as_ref().unwrap_or(&self.config)
+    }
+
+    fn register_keyed(&mut self, name: &str, ttl: Ttl, state: Rc<RefCell<dyn Stored>>) {
+        self.keyed = true;
+        self.timed |= ttl != Ttl::Forever;
+        self.register(name, state);
     }
 
     fn register(&mut self, name: &str, state: Rc<RefCell<dyn Stored>>) {
         assert!(self.states.iter().all(|(taken, _)| taken != name), "two states are named `{name}`");
-        self.keyed = true;
         self.states.push((name.to_owned(), state));
     }
 
@@ -103,4 +194,12 @@ impl Setup {
     pub(crate) fn column(&self, field: Field) -> usize {
         usize::from(self.keyed) + if field.is_lookup { self.fields.len() } else { 0 } + field.index
     }
+}
+
+/// Adds the name if it is new.
+fn place_of(names: &mut Vec<String>, name: &str) -> usize {
+    names.iter().position(|known| known == name).unwrap_or_else(|| {
+        names.push(name.to_owned());
+        names.len() - 1
+    })
 }

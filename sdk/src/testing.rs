@@ -1,7 +1,8 @@
 //! Runs an operator in a unit test, with no host and no server.
 //!
 //! Records and answers take the same packed form as in a host. Values are `serde_json`'s, so numbers with more
-//! digits than an `f64` holds are best written as strings.
+//! digits than an `f64` holds are best written as strings. A record's key and headers are its members `$key` and
+//! `$header.NAME`, in input and output alike, and a raw value is a string.
 
 use std::collections::HashMap;
 
@@ -9,7 +10,7 @@ use anyhow::Context as _;
 pub use serde_json::{Value as Json, json};
 use weir_wit::{
     Cell, END_OF_TIME, Kind,
-    answer::{Answer, Change},
+    answer::{Answer, Change, LAST_MADE},
     batch::{BatchWriter, Times},
     key, path,
 };
@@ -39,7 +40,9 @@ pub struct Harness<O> {
     /// The chunks to restore, and how many of them precede the present round of slices.
     chain: (Vec<Vec<u8>>, usize),
     next_slice: u32,
-    output: Vec<Json>,
+    /// Each with its side output.
+    output: Vec<(Json, Option<u32>)>,
+    counters: HashMap<String, u64>,
     dead_letters: Vec<DeadLetter>,
 }
 
@@ -57,6 +60,7 @@ impl<O: Operator> Harness<O> {
             chain: (Vec::new(), 0),
             next_slice: 0,
             output: Vec::new(),
+            counters: HashMap::new(),
             dead_letters: Vec::new(),
         })
     }
@@ -66,8 +70,7 @@ impl<O: Operator> Harness<O> {
         self.tables.insert((table.to_owned(), key.to_owned()), row);
     }
 
-    /// Gives the operator a record with this event time. A field such as `$key` is read from the member of
-    /// that name.
+    /// Gives the operator a record with this event time.
     pub fn push(&mut self, time: Millis, record: Json) -> Result<()> {
         let setup = &self.runtime.setup;
         let cells = |fields: &[String]| fields.iter().map(|name| to_cell(field(&record, name))).collect::<Vec<_>>();
@@ -155,7 +158,21 @@ impl<O: Operator> Harness<O> {
 
     /// The records that were kept or emitted since the last call.
     pub fn take_output(&mut self) -> Vec<Json> {
-        std::mem::take(&mut self.output)
+        self.take(None)
+    }
+
+    /// The same for a side output.
+    ///
+    /// # Panics
+    /// If the operator has none of this name.
+    pub fn take_side_output(&mut self, name: &str) -> Vec<Json> {
+        let number = self.runtime.setup.side_outputs.iter().position(|own| own == name);
+        self.take(Some(number.unwrap_or_else(|| panic!("the operator has no side output `{name}`")) as u32))
+    }
+
+    /// What has been added to a counter.
+    pub fn counter(&self, name: &str) -> u64 {
+        self.counters.get(name).copied().unwrap_or(0)
     }
 
     /// The records that were rejected since the last call.
@@ -163,15 +180,23 @@ impl<O: Operator> Harness<O> {
         std::mem::take(&mut self.dead_letters)
     }
 
+    fn take(&mut self, output: Option<u32>) -> Vec<Json> {
+        self.output.extract_if(.., |(_, own)| *own == output).map(|(record, _)| record).collect()
+    }
+
     fn apply(&mut self, answer: Answer, record: Json, columns: &[Json]) -> Result<()> {
-        let (mut kept, mut changed, mut emitted) = (answer.verdicts == [1], record.clone(), Vec::new());
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        // The record, then those that were made.
+        let (mut kept, mut all) = (answer.verdicts == [1], vec![(record.clone(), None)]);
         for change in answer {
-            match change?.1 {
-                Change::Set { path, value: Cell::MISSING } => set(&mut changed, path, None)?,
-                Change::Set { path, value } => set(&mut changed, path, Some(serde_json::from_slice(value.bytes)?))?,
-                Change::Copy { path, column } => set(&mut changed, path, Some(columns[column as usize].clone()))?,
-                Change::Emit { value, .. } => emitted.push(serde_json::from_slice(value.bytes)?),
+            let (row, change) = change?;
+            let (changed, side_output) =
+                if row == LAST_MADE { all.last_mut() } else { all.first_mut() }.expect("not empty");
+            match change {
+                Change::Set { path, value } => set(changed, path, from_cell(value)?)?,
+                Change::Copy { path, column } => set(changed, path, Some(columns[column as usize].clone()))?,
+                Change::Divert { output } => *side_output = Some(output),
+                Change::Emit { value, .. } => all.push((from_cell(value)?.unwrap_or_default(), None)),
+                Change::Count { name, amount } => *self.counters.entry(text(name)).or_default() += amount,
                 Change::Reject { reason, message } => {
                     kept = false;
                     let record = record.clone();
@@ -179,9 +204,22 @@ impl<O: Operator> Harness<O> {
                 }
             }
         }
-        self.output.extend(kept.then_some(changed).into_iter().chain(emitted));
+        self.output.extend(all.into_iter().skip(usize::from(!kept)));
         Ok(())
     }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn from_cell(cell: Cell) -> Result<Option<Json>> {
+    Ok(match cell.kind {
+        Kind::Missing => None,
+        Kind::Null => Some(Json::Null),
+        Kind::Text | Kind::Bytes => Some(text(cell.bytes).into()),
+        Kind::Bool | Kind::Number | Kind::Json => Some(serde_json::from_slice(cell.bytes)?),
+    })
 }
 
 fn field<'a>(record: &'a Json, name: &str) -> Option<&'a Json> {
@@ -204,7 +242,16 @@ fn to_cell(value: Option<&Json>) -> (Kind, String) {
 }
 
 fn set(mut record: &mut Json, path: &[u8], value: Option<Json>) -> Result<()> {
-    let mut names = path::split(str::from_utf8(path)?)?;
+    let mut names = match str::from_utf8(path)? {
+        "$value" => {
+            *record = value.unwrap_or_default();
+            return Ok(());
+        }
+        // A raw value has nowhere to show them.
+        path if path.starts_with('$') && !record.is_object() => return Ok(()),
+        path if path.starts_with('$') => vec![path.to_owned()],
+        path => path::split(path)?,
+    };
     let last = names.pop().expect("a path has a name");
     for name in names {
         if value.is_none() && !record.get(&name).is_some_and(Json::is_object) {

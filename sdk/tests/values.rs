@@ -67,7 +67,9 @@ fn input_is_typed_and_numbers_are_read_from_text() {
 
 #[test]
 fn a_record_that_does_not_fit_is_rejected_by_field_and_leaves_no_output() {
-    let rejected = |message: &str| (vec![], Some(message.to_owned()));
+    let advice = "If the record is right, change the type in the plugin's `Order`: an `Option` may be null or missing, and a \
+        `Decimal` takes any number";
+    let rejected = |message: &str| (vec![], Some(format!("{message}. {advice}")));
     assert_eq!(push(json!({"line": {"quantity": 1}})), rejected("missing field `id`"));
     assert_eq!(
         push(json!({"id": "a", "line": {"quantity": 1.5}})),

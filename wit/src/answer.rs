@@ -1,29 +1,21 @@
-//! The result of `process` and `advance`: a verdict for each row, then the differences.
-//!
-//! ```text
-//! i64 wake: the watermark at which to call `advance`; the largest i64 for never
-//! u32 rows
-//! for each row: u8 verdict, 0 to drop it and 1 to keep it
-//! any number of changes, each a u8 type, a u32 row, and then:
-//!   1 set     cell path, cell value (missing removes the field)
-//!   2 copy    cell path, u32 column of the batch whose cell is the value
-//!   3 reject  cell reason, cell message; the row is a dead letter, whatever its verdict
-//!   4 emit    i64 event time, cell Kafka key, cell value; a new record, placed after the row.
-//!             In an answer to `advance` the row is 0 and is ignored
-//! ```
-//!
-//! Here a cell is its `u32` tag (length * 16 + kind) followed by its bytes.
+//! The result of `process` and `advance`: a verdict for each row, then the differences. `docs/contract.md` has the
+//! layout.
 
 use crate::{Cell, Kind, Millis, short};
 
 /// Ends the message of a rejection whose record has had some effect all the same, and so must not be replayed.
 pub const COUNTED_IN_PART: &str = "; it has counted in part";
 
+/// As the row of a `Set` or a `Divert`: the record of the answer's latest `Emit`.
+pub const LAST_MADE: usize = u32::MAX as usize;
+
 const HEADER: usize = 12;
 const SET: u8 = 1;
 const COPY: u8 = 2;
 const REJECT: u8 = 3;
 const EMIT: u8 = 4;
+const DIVERT: u8 = 5;
+const COUNT: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change<'a> {
@@ -31,6 +23,8 @@ pub enum Change<'a> {
     Copy { path: &'a [u8], column: u32 },
     Reject { reason: &'a [u8], message: &'a [u8] },
     Emit { time: Millis, key: Cell<'a>, value: Cell<'a> },
+    Divert { output: u32 },
+    Count { name: &'a [u8], amount: u64 },
 }
 
 pub struct AnswerWriter {
@@ -59,6 +53,8 @@ impl AnswerWriter {
             Change::Copy { path, column } => self.start(COPY, row).text(path).word(column.to_le_bytes()),
             Change::Reject { reason, message } => self.start(REJECT, row).text(reason).text(message),
             Change::Emit { time, key, value } => self.start(EMIT, row).word(time.to_le_bytes()).cell(key).cell(value),
+            Change::Divert { output } => self.start(DIVERT, row).word(output.to_le_bytes()),
+            Change::Count { name, amount } => self.start(COUNT, row).text(name).word(amount.to_le_bytes()),
         };
     }
 
@@ -131,7 +127,7 @@ impl<'a> Answer<'a> {
     fn change(&mut self) -> Result<(usize, Change<'a>), Malformed> {
         let [change] = self.word()?;
         let row = u32::from_le_bytes(self.word()?) as usize;
-        if row >= self.verdicts.len() && !(change == EMIT && row == 0) {
+        if row >= self.verdicts.len() && !matches!((change, row), (EMIT | COUNT, 0) | (SET | DIVERT, LAST_MADE)) {
             return Err(Malformed("a change names a row that the batch does not have"));
         }
         let change = match change {
@@ -139,6 +135,8 @@ impl<'a> Answer<'a> {
             COPY => Change::Copy { path: self.cell()?.bytes, column: u32::from_le_bytes(self.word()?) },
             REJECT => Change::Reject { reason: self.cell()?.bytes, message: self.cell()?.bytes },
             EMIT => Change::Emit { time: i64::from_le_bytes(self.word()?), key: self.cell()?, value: self.cell()? },
+            DIVERT => Change::Divert { output: u32::from_le_bytes(self.word()?) },
+            COUNT => Change::Count { name: self.cell()?.bytes, amount: u64::from_le_bytes(self.word()?) },
             _ => return Err(Malformed("a change is of an unknown type")),
         };
         Ok((row, change))

@@ -1,11 +1,4 @@
-//! The argument of `process`: rows as packed columns.
-//!
-//! ```text
-//! u32 rows, u32 columns, u32 timed (0 or 1), u32 zero
-//! if timed, for each row:         i64 event time, i64 stream time, i64 watermark
-//! for each column, for each row:  u32 start of the cell's bytes in this buffer, u32 tag (length * 16 + kind)
-//! the cells' bytes
-//! ```
+//! The argument of `process`: rows as packed columns. `docs/contract.md` has the layout.
 
 use crate::{Cell, Kind, Millis, short};
 

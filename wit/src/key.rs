@@ -1,12 +1,7 @@
-//! The cells of the key column.
-//!
-//! ```text
-//! the identity, for each key field:  varint 0 if it is null or missing; else varint length + 1, then its bytes
-//! the form, for each key field:      u8 kind
-//! ```
+//! The cells of the key column: an identity, then a form. `docs/contract.md` has the layout.
 //!
 //! Keys are equal if their identities are, so `1` and `"1"` are one key. Stored state and the choice of
-//! shard depend on the identity: it must never change. A varint is unsigned LEB128.
+//! shard depend on the identity: it must never change.
 
 use crate::{Cell, Kind, short};
 

@@ -23,3 +23,11 @@ pub const END_OF_TIME: Millis = Millis::MAX;
 pub mod guest {
     wit_bindgen::generate!({ path: "plugin.wit", pub_export_macro: true, export_macro_name: "export_plugin" });
 }
+
+/// Whether it can name a dead letter's reason, a side output or a counter.
+pub fn is_word(name: &str) -> bool {
+    (1..=32).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+/// What [`is_word`] asks, for messages.
+pub const WORD: &str = "up to 32 letters, digits, `-` and `_`";

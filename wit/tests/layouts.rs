@@ -37,10 +37,12 @@ proptest! {
     #[test]
     fn an_answer_reads_back_and_any_damage_is_survived(cells in cells(), at: prop::sample::Index, byte: u8) {
         let cells = borrowed(&cells);
-        let changes: Vec<_> = cells.iter().enumerate().map(|(row, &cell)| (row, match row % 4 {
+        let changes: Vec<_> = cells.iter().enumerate().map(|(row, &cell)| (row, match row % 6 {
             0 => Change::Set { path: b"a.b", value: cell },
             1 => Change::Copy { path: cell.bytes, column: 7 },
             2 => Change::Reject { reason: b"late", message: cell.bytes },
+            3 => Change::Divert { output: 2 },
+            4 => Change::Count { name: cell.bytes, amount: u64::MAX },
             _ => Change::Emit { time: -5, key: Cell::NULL, value: cell },
         })).collect();
         let mut writer = AnswerWriter::new(cells.len());

@@ -1,5 +1,5 @@
 use std::{
-    fs,
+    env, fs,
     process::{Command, Stdio},
 };
 
@@ -8,6 +8,9 @@ use serde_json::Value;
 use wit_component::ComponentEncoder;
 
 use crate::toolchain::WASM_TARGET;
+
+/// Has the `getrandom` crate ask the SDK.
+const RANDOM_FROM_HOST: &str = r#"--cfg=getrandom_backend="custom""#;
 
 pub struct Built {
     /// Of the package.
@@ -19,6 +22,12 @@ pub struct Built {
 /// error.
 pub fn build(cargo_build: &mut Command) -> Result<Vec<Built>> {
     cargo_build.args(["--target", WASM_TARGET, "--message-format", "json-render-diagnostics"]).stderr(Stdio::inherit());
+    // The variable, if Cargo gets it, is all that it looks at.
+    let is_inherited = cargo_build.get_envs().all(|(name, _)| name != "RUSTFLAGS");
+    match env::var("RUSTFLAGS").ok().filter(|_| is_inherited) {
+        Some(flags) => cargo_build.env("RUSTFLAGS", format!("{flags} {RANDOM_FROM_HOST}")),
+        None => cargo_build.arg("--config").arg(format!("target.{WASM_TARGET}.rustflags=['{RANDOM_FROM_HOST}']")),
+    };
     let output = cargo_build.output().context("starting cargo")?;
     ensure!(output.status.success(), "the plugin does not compile");
     let messages = output.stdout.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice::<Value>);
@@ -33,7 +42,7 @@ pub fn build(cargo_build: &mut Command) -> Result<Vec<Built>> {
             let component =
                 ComponentEncoder::default().module(&module).and_then(|encoder| encoder.validate(true).encode());
             let component = component
-                .context("a plugin can import nothing but the host's log; a dependency may need JavaScript")?;
+                .context("a dependency needs JavaScript, which a plugin cannot import. Turn off its feature `js` or `wasm_js`; for uuid, use `rng-getrandom`")?;
             built.push(Built {
                 name: package_name(&message["package_id"]).context("cargo named no package")?.to_owned(),
                 component,

@@ -39,6 +39,12 @@ impl Span {
         Kind::from_bits(self.tag)
     }
 
+    /// The same bytes as another kind.
+    #[inline]
+    pub fn of_kind(self, kind: Kind) -> Self {
+        Self { tag: kind.tag(self.size()), ..self }
+    }
+
     #[inline]
     pub fn range(self) -> std::ops::Range<usize> {
         self.start as usize..self.start as usize + (self.tag >> 4) as usize
@@ -90,13 +96,19 @@ impl Arena {
     #[inline]
     pub fn push_headers<'a>(&mut self, headers: impl Iterator<Item = Header<'a>>) -> Span {
         let start = self.0.len();
-        for (name, value) in headers {
-            for part in [Some(name), value] {
-                weir_wit::key::write_varint(&mut self.0, part.map_or(0, |part| part.len() + 1));
-                self.0.extend_from_slice(part.unwrap_or_default());
-            }
-        }
+        headers.for_each(|header| pack_header(header, &mut self.0));
         Span::new(Kind::Bytes, start, self.0.len() - start)
+    }
+
+    /// The headers without any of this name, and then with this one unless its value is missing.
+    pub fn replace_header(&mut self, headers: Span, name: &[u8], value: Span) -> Span {
+        let mut packed = Vec::with_capacity(headers.size() + name.len() + value.size() + 8);
+        let new = (value.kind() != Kind::Missing).then(|| (name, self.bytes(value)));
+        self.headers(headers)
+            .filter(|(own, _)| *own != name)
+            .chain(new)
+            .for_each(|header| pack_header(header, &mut packed));
+        self.push(Cell::new(Kind::Bytes, &packed))
     }
 
     /// The name and the value of each header, in order.
@@ -115,6 +127,15 @@ impl Arena {
 }
 
 pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
+/// Dead letters store headers in this form too.
+#[inline]
+fn pack_header((name, value): Header, out: &mut Vec<u8>) {
+    for part in [Some(name), value] {
+        weir_wit::key::write_varint(out, part.map_or(0, |part| part.len() + 1));
+        out.extend_from_slice(part.unwrap_or_default());
+    }
+}
 
 /// A source partition. Elsewhere it is known by its index in the run's list of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -153,8 +174,20 @@ pub struct Record {
     pub headers: Span,
     /// The latest edit not yet applied to `value`.
     pub last_edit: Option<u32>,
-    /// An operator with state has edited it, so a replay cannot work its value out again.
+    /// A replay cannot work it out again: it was changed by an operator with state or by its maker, or sent aside.
     pub carries_state: bool,
+    pub output: Output,
+}
+
+/// Which sinks a record goes to: None for those of the results, or else an index into the plan's side outputs.
+pub type Output = Option<u8>;
+
+/// A record as an operator left it, for `weir try --trace`.
+pub struct Sighting {
+    pub operator: usize,
+    pub record: u32,
+    /// None if the operator removed it.
+    pub after: Option<Record>,
 }
 
 /// Sets a field, or removes it if the value is missing.
@@ -189,6 +222,11 @@ pub struct Batch {
     pub records: Vec<Record>,
     /// The records that are still on their way, in output order.
     pub live: Vec<u32>,
+    /// Those that have left for a side output. They join `live` at the exit.
+    pub aside: Vec<u32>,
+    /// For each record whose key or headers were changed, those that it was read or made with.
+    pub envelopes: Vec<Option<(Span, Span)>>,
+    pub sightings: Vec<Sighting>,
     /// For each record, its shard in the operator that it is at.
     pub shards: Vec<u32>,
     /// For each record, if the pipeline uses time.
@@ -227,6 +265,7 @@ impl Batch {
             headers,
             last_edit: None,
             carries_state: false,
+            output: None,
         };
         self.records.push(record);
     }
@@ -253,6 +292,19 @@ impl Batch {
     #[inline]
     pub fn set_cell(&mut self, record: u32, column: usize, span: Span) {
         self.cells[record as usize * self.width + column] = span;
+    }
+
+    /// The key and the headers that the record was read or made with, if they have been changed since.
+    pub fn earlier_envelope(&self, record: u32) -> Option<(Span, Span)> {
+        *self.envelopes.get(record as usize)?
+    }
+
+    /// Changes a record's key and headers.
+    pub fn set_envelope(&mut self, index: u32, key: Span, headers: Span) {
+        self.envelopes.resize(self.records.len(), None);
+        let record = &mut self.records[index as usize];
+        self.envelopes[index as usize].get_or_insert((record.key, record.headers));
+        (record.key, record.headers) = (key, headers);
     }
 
     /// The index of the record's topic. One that a timer made counts as the first topic's.

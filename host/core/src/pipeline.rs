@@ -15,8 +15,7 @@ pub struct Pipeline {
     pub source: Source,
     pub tables: Vec<Table>,
     pub operators: Vec<Operator>,
-    /// The Kafka topics that each result goes to.
-    pub sinks: Vec<String>,
+    pub sinks: Vec<Sink>,
     /// Results from before this time only build state.
     pub emit_from: Option<Millis>,
     pub dead_letters: DeadLetters,
@@ -181,6 +180,22 @@ impl Default for Limits {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sink {
+    /// None to discard.
+    pub topic: Option<String>,
+    /// A side output, as `ID.NAME`. None for the last operator's results.
+    pub from: Option<String>,
+}
+
+/// Such as `alerts (from payments.late)`.
+impl std::fmt::Display for Sink {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.topic.as_deref().unwrap_or("nowhere"))?;
+        self.from.iter().try_for_each(|from| write!(f, " (from {from})"))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeadLetters {
     pub topic: String,
@@ -236,7 +251,16 @@ impl Pipeline {
 
     /// The topics of its sinks and its dead letters.
     pub fn outputs(&self) -> impl Iterator<Item = &String> {
-        self.sinks.iter().chain([&self.dead_letters.topic])
+        self.sink_topics().chain([&self.dead_letters.topic])
+    }
+
+    pub fn sink_topics(&self) -> impl Iterator<Item = &String> {
+        self.sinks.iter().flat_map(|sink| &sink.topic)
+    }
+
+    /// For a person to read.
+    pub fn describe_sinks(&self) -> String {
+        self.sinks.iter().map(Sink::to_string).collect::<Vec<_>>().join(", ")
     }
 
     /// Whether all is the same but for the operators and the tables, which can change while it runs.

@@ -53,4 +53,5 @@ pub struct Needs {
     pub lookups: Vec<(String, Vec<String>)>,
     pub time: bool,
     pub state_settings: Option<String>,
+    pub side_outputs: Vec<String>,
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::batch::Batch;
 
-/// Plugins choose reasons, so only this many are counted apart.
-const MAX_REASONS: usize = 32;
+/// Plugins choose the names of reasons and counters, so only this many are counted apart.
+const MAX_NAMES: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -19,12 +19,21 @@ pub struct Tally {
     pub operators: Vec<(String, OperatorTally)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OperatorTally {
     pub received: u64,
     /// Dropped on purpose, or taken into a result.
     pub removed: u64,
     pub made: u64,
+    /// The plugin's own.
+    pub counters: BTreeMap<String, u64>,
+}
+
+/// Adds to the count of a name, or of `other` if there are too many names.
+pub fn add_named(counts: &mut BTreeMap<String, u64>, name: &str, amount: u64) {
+    let name = if counts.len() < MAX_NAMES || counts.contains_key(name) { name } else { "other" };
+    let count = counts.entry(name.to_owned()).or_default();
+    *count = count.saturating_add(amount);
 }
 
 impl Tally {
@@ -33,7 +42,7 @@ impl Tally {
         self.read += batch.read() as u64;
         self.written += batch.live.len() as u64;
         self.withheld += batch.withheld;
-        batch.dead_letters.iter().for_each(|dead| self.add_dead(&dead.reason, 1));
+        batch.dead_letters.iter().for_each(|dead| add_named(&mut self.dead_letters, &dead.reason, 1));
         self.add_operators(ids.zip(&batch.tallies));
     }
 
@@ -41,7 +50,7 @@ impl Tally {
         self.read += other.read;
         self.written += other.written;
         self.withheld += other.withheld;
-        other.dead_letters.iter().for_each(|(reason, &count)| self.add_dead(reason, count));
+        other.dead_letters.iter().for_each(|(reason, &count)| add_named(&mut self.dead_letters, reason, count));
         self.add_operators(other.operators.iter().map(|(id, operator)| (id, operator)));
     }
 
@@ -62,11 +71,6 @@ impl Tally {
         self.read + self.made() == self.written + self.withheld + self.removed() + self.dead()
     }
 
-    fn add_dead(&mut self, reason: &str, count: u64) {
-        let has_room = self.dead_letters.len() < MAX_REASONS || self.dead_letters.contains_key(reason);
-        *self.dead_letters.entry(if has_room { reason } else { "other" }.to_owned()).or_default() += count;
-    }
-
     fn add_operators<'a>(&mut self, others: impl Iterator<Item = (&'a String, &'a OperatorTally)>) {
         for (id, other) in others {
             let place = self.operators.iter().position(|(own, _)| own == id).unwrap_or_else(|| {
@@ -77,6 +81,7 @@ impl Tally {
             operator.received += other.received;
             operator.removed += other.removed;
             operator.made += other.made;
+            other.counters.iter().for_each(|(name, &amount)| add_named(&mut operator.counters, name, amount));
         }
     }
 }

@@ -47,6 +47,8 @@ pub enum Activity {
     Except(Vec<bool>),
     /// All were idle at this time on the host's clock, which is to move their watermarks.
     QuietUntil(Millis),
+    /// A test says that the watermark is at least this.
+    Reached(Millis),
     /// No record will ever follow.
     Ended,
 }
@@ -88,6 +90,7 @@ impl Watermarks {
                 all.clone().zip(out).filter(|(_, out)| !**out).map(|(own, _)| own).min().or(all.max())
             }
             Activity::QuietUntil(now) => all.max().max((0..self.partitions.len()).map(|each| now - delay(each)).min()),
+            Activity::Reached(watermark) => all.min().max(Some(*watermark)),
             Activity::Ended => Some(END_OF_TIME),
         };
         self.operators = self.operators.max(reached.unwrap_or(START_OF_TIME));

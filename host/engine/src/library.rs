@@ -52,9 +52,9 @@ impl Library {
 
     /// The highest within the wanted version.
     fn find_version(&self, name: &str, wanted: &str) -> Result<Arc<Plugin>> {
-        let (default, references) = (self.find_default(name).ok(), self.references());
+        let (default, references) = (self.find_default(name), self.references());
         let kept = references.iter().flat_map(|reference| reference.strip_prefix(name)?.strip_prefix('@'));
-        let mut versions: Vec<&str> = kept.chain(default.as_ref().map(|default| &*default.pin.version)).collect();
+        let mut versions: Vec<&str> = kept.chain(default.iter().map(|default| &*default.pin.version)).collect();
         versions.sort_by_key(|version| (semver::Version::parse(version).ok(), *version));
         versions.dedup();
         let Some(version) = versions.iter().rfind(|version| is_within(version, wanted)) else {
@@ -64,9 +64,9 @@ impl Library {
                 self.folder.display(),
                 versions.join(", ").escape_debug()
             );
-            return self.find_default(name);
+            return default;
         };
-        if let Some(default) = default.as_ref().filter(|default| default.pin.version == *version) {
+        if let Some(default) = default.as_ref().ok().filter(|default| default.pin.version == *version) {
             return Ok(default.clone());
         }
         let file = self.file(&format!("{name}@{version}"));

@@ -58,7 +58,7 @@ impl Selection {
             self.value.column.inspect(|&column| row[column] = *value);
             return Ok(());
         }
-        *value = Span::new(Kind::Json, value.range().start, value.size());
+        *value = value.of_kind(Kind::Json);
         self.value.read(&mut batch.arena, *value, row, habits).map_err(|why| format!("the value is not JSON: {why}"))
     }
 
@@ -66,7 +66,11 @@ impl Selection {
     pub fn read_again<'t>(&'t self, batch: &mut Batch, record: u32, habits: &mut Habits<'t>) -> Result<(), String> {
         let row = &mut batch.cells[record as usize * batch.width..][..batch.width];
         self.value.clear_below(row);
-        self.value.read(&mut batch.arena, batch.records[record as usize].value, row, habits)
+        match batch.records[record as usize].value {
+            json if json.kind() == Kind::Json => return self.value.read(&mut batch.arena, json, row, habits),
+            raw => self.value.column.inspect(|&column| row[column] = raw),
+        };
+        Ok(())
     }
 
     pub fn effect_of(&self, path: &[String]) -> Effect<'_> {
@@ -81,7 +85,8 @@ impl Selection {
         Effect(Reach::Below(tree))
     }
 
-    fn read_envelope(&self, batch: &mut Batch, index: u32) {
+    /// Fills the columns that are not of the value.
+    pub fn read_envelope(&self, batch: &mut Batch, index: u32) {
         let record = batch.records[index as usize];
         let place = record.origin.map(|origin| (origin.partition as usize, origin.offset.0));
         for (field, column) in &self.envelope {
@@ -107,13 +112,8 @@ impl Selection {
 }
 
 impl<'t> Effect<'t> {
-    /// Whether any later operator reads what it changes.
-    #[inline]
-    pub fn is_seen(self) -> bool {
-        !matches!(self.0, Reach::Nothing)
-    }
-
     /// Whether the record must be encoded and [read again](Selection::read_again) for later operators.
+    #[inline]
     pub fn needs_encoding(self) -> bool {
         matches!(self.0, Reach::Above)
     }

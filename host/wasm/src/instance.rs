@@ -1,7 +1,4 @@
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use wasmtime::{Store, Trap};
 use weir_core::{
@@ -15,13 +12,10 @@ use crate::{
     bindings::{
         self, PluginPre,
         exports::weir::plugin::operator::{self as wit, Description},
-        weir::plugin::host::{Host, Level},
     },
+    guest::{Guest, printable},
     limits::{MemoryBudget, MemoryLimiter, TICK},
 };
-
-const LONGEST_MESSAGE: usize = 2000;
-const LOG_LINES_A_MINUTE: u32 = 60;
 
 /// Why a call failed. The instance must not be used again.
 #[derive(Debug, thiserror::Error)]
@@ -39,41 +33,6 @@ pub struct Instance {
     time_limit: Duration,
 }
 
-/// The host's side of an instance.
-pub struct Guest {
-    label: String,
-    memory: MemoryLimiter,
-    /// The last error that it logged in this call.
-    last_error: Option<String>,
-    /// When the present minute began, and the lines logged in it.
-    logged: (Instant, u32),
-}
-
-impl Host for Guest {
-    fn log(&mut self, level: Level, message: String) {
-        let (label, message) = (&self.label, printable(&message));
-        if self.logged.0.elapsed() > Duration::from_secs(60) {
-            self.logged = (Instant::now(), 0);
-        }
-        self.logged.1 = self.logged.1.saturating_add(1);
-        match level {
-            _ if self.logged.1 > LOG_LINES_A_MINUTE => {}
-            Level::Debug => tracing::debug!("{label}: {message}"),
-            Level::Info => tracing::info!("{label}: {message}"),
-            Level::Warn => tracing::warn!("{label}: {message}"),
-            Level::Error => tracing::error!("{label}: {message}"),
-        }
-        if level == Level::Error {
-            self.last_error = Some(message);
-        }
-    }
-}
-
-/// A plugin's words on one line, with nothing that a terminal would act on.
-fn printable(text: &str) -> String {
-    text.chars().take(LONGEST_MESSAGE).map(|character| if character.is_control() { ' ' } else { character }).collect()
-}
-
 impl Instance {
     pub(crate) fn new(
         linked: &PluginPre<Guest>,
@@ -83,8 +42,7 @@ impl Instance {
         budget: &Arc<MemoryBudget>,
     ) -> Result<Self, PluginError> {
         let memory = MemoryLimiter::new(limits.memory, pipeline, budget.clone());
-        let guest = Guest { label: label.to_owned(), memory, last_error: None, logged: (Instant::now(), 0) };
-        let mut store = Store::new(linked.engine(), guest);
+        let mut store = Store::new(linked.engine(), Guest::new(label, memory));
         store.limiter(|guest| &mut guest.memory);
         let exports = limited(&mut store, limits.time, |store| linked.instantiate(store))?;
         Ok(Self { store, exports, time_limit: limits.time })
@@ -100,7 +58,8 @@ impl Instance {
         Ok(match self.call(|operator, store| operator.call_open(store, &settings))? {
             Ok(wit::Needs { key, fields, lookups, time, state_settings }) => {
                 let lookups = lookups.into_iter().map(|lookup| (lookup.table, lookup.by)).collect();
-                Ok(Needs { key, fields, lookups, time, state_settings })
+                let side_outputs = self.store.data().side_outputs.clone();
+                Ok(Needs { key, fields, lookups, time, state_settings, side_outputs })
             }
             Err(error) => Err(Mistake::new(error.path, printable(&error.message))),
         })

@@ -10,12 +10,12 @@ use weir_core::{checkpoint::sha256, pipeline::Limits, plugin::PluginPin};
 use crate::{
     Instance, PluginError,
     bindings::{self, PluginPre},
-    instance::Guest,
+    guest::Guest,
     limits::{Memory, MemoryBudget, TICK},
 };
 
 /// The version of `weir:plugin` that this host implements.
-const CONTRACT: &str = "1.0.0";
+const CONTRACT: &str = "1.1.0";
 
 /// Compiles plugins. All its instances share one budget of memory.
 pub struct Runtime {
@@ -72,10 +72,8 @@ impl Runtime {
         let version = exports.find_map(|(export, _)| export.strip_prefix("weir:plugin/operator@").map(str::to_owned));
         let version = version.context("it is not a Weir plugin: it does not export weir:plugin/operator")?;
 
-        // Whatever else it imports, such as WASI, is there but traps when called.
         let mut linker = Linker::new(&self.engine);
-        linker.define_unknown_imports_as_traps(&component)?;
-        linker.allow_shadowing(true);
+        crate::wasi::link(&mut linker, &component)?;
         bindings::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
         let linked = linker.instantiate_pre(&component).and_then(PluginPre::new).map_err(anyhow::Error::from);
         let linked =

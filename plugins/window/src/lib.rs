@@ -1,98 +1,84 @@
-//! Aggregates each key's records in tumbling, hopping or session windows of event time.
+//! Aggregates each key's records in tumbling, hopping or session windows of event time. The SDK has the windows.
 
-mod aggregates;
-mod calendar;
-mod fixed;
-mod report;
-mod sessions;
+mod functions;
 
-use aggregates::Aggregates;
-use calendar::Calendar;
-use fixed::FixedWindows;
+use functions::{Call, Total};
 use indexmap::IndexMap;
-use report::Report;
-use serde::Deserialize;
-use sessions::Sessions;
-use weir_sdk::prelude::*;
+use serde::{Deserialize, Serialize, Serializer};
+use smallvec::SmallVec;
+use weir_sdk::{
+    prelude::*,
+    window::{Aggregate, BOUNDS, Window, Windowed},
+};
 
-struct Window {
-    windows: Windows,
-    report: Report,
+struct Aggregates {
+    calls: Vec<Call>,
+    /// The totals of the current record alone.
+    record: Totals,
 }
 
-enum Windows {
-    Fixed(FixedWindows),
-    Sessions(Sessions),
-}
+/// One for each call, or none before the first record.
+type Totals = SmallVec<[Total; 2]>;
 
 #[derive(Deserialize, JsonSchema)]
 struct Config {
-    /// Windows of this size, one after another.
-    tumbling: Option<Duration>,
-    /// Windows that overlap.
-    hopping: Option<Hopping>,
-    /// Windows that end when a key has had no record for this long.
-    session: Option<Duration>,
-    /// Windows align to midnight in this IANA zone. The default is UTC.
-    timezone: Option<String>,
     /// The results, by name: `count`, or `count`, `sum`, `min`, `max` or `avg` of a field, such as `sum(amount)`.
     aggregates: IndexMap<String, String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Hopping {
-    /// The length of a window.
-    size: Duration,
-    /// The time from one window's start to the next.
-    every: Duration,
-}
-
-impl Operator for Window {
+impl Aggregate for Aggregates {
     type Config = Config;
     type Input<'a> = ();
+    type State = Totals;
 
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
-        let zone = calendar::zone(config.timezone.as_deref()).map_err(|error| invalid(&["timezone"], error))?;
-        let aggregates = Aggregates::new(&config.aggregates, setup)?;
-        let mut fixed = |setting, size, every| {
-            let calendar = Calendar::new(size, every, zone.clone()).map_err(|error| invalid(&[setting], error))?;
-            Ok::<_, weir_sdk::Error>((calendar.to_string(), Windows::Fixed(FixedWindows::new(calendar, setup))))
+        if config.aggregates.is_empty() {
+            return Err(invalid(&["aggregates"], "expected at least one, such as `orders: count`"));
+        }
+        let parse = |(name, text): (&String, &String)| {
+            let call = match BOUNDS.contains(&&**name) || setup.key().contains(name) {
+                true => Err(anyhow!("the result already has a field of this name")),
+                false => Call::parse(name, text, setup),
+            };
+            call.map_err(|error| invalid(&["aggregates", name], error))
         };
-        let (shape, windows) = match (config.tumbling, config.hopping, config.session) {
-            (Some(size), None, None) => fixed("tumbling", size, size)?,
-            (None, Some(Hopping { size, every }), None) => fixed("hopping", size, every)?,
-            (None, None, Some(gap)) if gap.millis() == 0 => return Err(invalid(&["session"], "the gap is zero")),
-            (None, None, Some(gap)) => (format!("sessions of {gap}"), Windows::Sessions(Sessions::new(gap, setup))),
-            _ => bail!("expected exactly one of `tumbling`, `hopping` and `session`"),
-        };
-        setup.state_depends_on(format!("{shape}: {aggregates}"));
-        Ok(Self { windows, report: Report::new(setup.key(), aggregates)? })
+        let calls = config.aggregates.iter().map(parse).collect::<Result<Vec<_>>>()?;
+        setup.state_depends_on(calls.iter().map(|call| &*call.written).collect::<Vec<_>>().join(", "));
+        Ok(Self { record: calls.iter().map(|_| Total::default()).collect(), calls })
     }
 
-    fn process(&mut self, (): (), cx: &mut Context) -> Result<()> {
-        let aggregates = &mut self.report.aggregates;
-        aggregates.read(cx)?;
-        let closed = match &mut self.windows {
-            Windows::Fixed(windows) => windows.add(aggregates, cx),
-            Windows::Sessions(sessions) => sessions.add(aggregates, cx).map(|end| (end, false)),
-        };
-        if let Some((end, has_counted)) = closed {
-            let [time, end, watermark] = [cx.time(), end, cx.watermark()].map(report::rfc3339);
-            let why = format_args!("its time is {time}; its window ends at {end}; the watermark was {watermark}");
-            if has_counted { cx.reject_in_part("late", why) } else { cx.reject("late", why) }
-        }
-        Ok(())
+    #[inline]
+    fn check(&mut self, (): &(), cx: &Context) -> Result<()> {
+        self.calls.iter().zip(&mut self.record).try_for_each(|(call, total)| call.read(cx, total))
     }
 
-    fn on_timer(&mut self, time: Millis, cx: &mut Context) -> Result<()> {
-        match &mut self.windows {
-            Windows::Fixed(windows) => windows.close(time, &mut self.report, cx),
-            Windows::Sessions(sessions) => sessions.close(time, &mut self.report, cx),
+    #[inline]
+    fn add(&self, totals: &mut Totals, (): (), _: &Context) {
+        self.merge(totals, &self.record);
+    }
+
+    #[inline]
+    fn merge(&self, totals: &mut Totals, others: &Totals) {
+        if totals.is_empty() {
+            return *totals = others.clone();
         }
+        self.calls.iter().zip(totals).zip(others).for_each(|((call, total), other)| call.merge(total, other));
+    }
+
+    fn finish(&mut self, totals: &Totals, window: &mut Window) -> Result<()> {
+        window.emit(Results(&self.calls, totals)).map(drop)
     }
 }
 
-weir_sdk::export!(Window);
+struct Results<'a>(&'a [Call], &'a [Total]);
+
+impl Serialize for Results<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().zip(self.1).map(|(call, total)| (&call.name, call.result(total))))
+    }
+}
+
+weir_sdk::export!(Windowed<Aggregates>);
 
 #[cfg(test)]
 mod tests;

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
 use proptest::{prelude::*, test_runner::RngSeed};
 use weir_sdk::{
     Millis,
     testing::{Harness, Json, json},
+    window::Windowed,
 };
 
-use crate::{Window, calendar::Calendar};
+use crate::Aggregates;
 
 #[derive(Clone, Debug)]
 struct Event {
@@ -49,7 +50,7 @@ fn marked(events: &[Event]) -> impl Iterator<Item = (&Event, Millis)> {
 
 fn run(mut config: Json, events: &[Event]) -> Outcome {
     config["aggregates"] = json!({"n": "count", "total": "sum(amount)"});
-    let mut harness = Harness::<Window>::open(config, &["key"]).unwrap();
+    let mut harness = Harness::<Windowed<Aggregates>>::open(config, &["key"]).unwrap();
     for (event, watermark) in marked(events) {
         harness.watermark(watermark).unwrap();
         harness.push(event.time, json!({"key": event.key, "amount": event.amount})).unwrap();
@@ -105,39 +106,4 @@ proptest! {
         }
         prop_assert_eq!(run(json!({"session": format!("{gap}ms")}), &events), expected);
     }
-
-    /// These zones shift by half an hour, at midnight, just after it, and by a whole day.
-    #[test]
-    fn windows_in_a_zone_tile_time(
-        zone in prop::sample::select(&["America/New_York", "Australia/Lord_Howe", "America/Havana", "America/St_Johns", "Pacific/Apia"]),
-        size in prop::sample::select(&["5m", "1h", "2h", "6h", "1d", "7d"]),
-        transition in 0..12usize,
-        offset in -100_000_000..100_000_000i64,
-    ) {
-        let zone = TimeZone::get(zone).unwrap();
-        let near = zone.following("2009-01-01T00:00:00Z".parse().unwrap()).nth(transition).unwrap().timestamp();
-        let (time, size) = (near.as_millisecond() + offset / (1 + offset.abs() % 20), size.parse().unwrap());
-        let calendar = || Calendar::new(size, size, Some(zone.clone())).unwrap();
-        let (start, _) = calendar().windows_of(time);
-        let end = calendar().end(start);
-        prop_assert!((start..end).contains(&time));
-        prop_assert_eq!([start, end - 1, end].map(|time| calendar().windows_of(time).0), [start, start, end]);
-    }
-}
-
-#[test]
-fn a_repeated_hour_is_two_windows_and_a_skipped_one_is_none() {
-    let lengths = |size: &str, from: &str| {
-        let size = size.parse().unwrap();
-        let mut calendar = Calendar::new(size, size, TimeZone::get("America/New_York").ok()).unwrap();
-        let mut start = from.parse::<Timestamp>().unwrap().as_millisecond();
-        [(); 3].map(|()| {
-            let end = calendar.end(start);
-            (end - std::mem::replace(&mut start, end)) / 3_600_000
-        })
-    };
-    assert_eq!(lengths("1h", "2026-11-01T00:00:00-04:00"), [1, 1, 1]);
-    assert_eq!(lengths("6h", "2026-11-01T00:00:00-04:00"), [7, 6, 6]);
-    assert_eq!(lengths("2h", "2026-03-08T00:00:00-05:00"), [2, 1, 2]);
-    assert_eq!(lengths("1d", "2026-03-07T00:00:00-05:00"), [24, 23, 24]);
 }

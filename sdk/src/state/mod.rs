@@ -1,4 +1,4 @@
-//! Keyed state and timers, and their snapshots.
+//! State and timers, and their snapshots.
 //!
 //! A chunk holds entries of one state. In the SDK's format 1 it is:
 //!
@@ -9,9 +9,16 @@
 //! ```
 //!
 //! Expired entries need no removal: whoever restores them sees that they have expired.
+//!
+//! For map and list state, an entry's key is the varint length of the identity, the identity, and the map's key or the
+//! item's number as MessagePack. Operator state has a zero after the name, and then its own bytes.
 
+mod expiring;
 mod index;
 mod keyed;
+mod list;
+mod map;
+mod operator;
 mod table;
 mod timers;
 
@@ -19,6 +26,9 @@ use std::{cell::RefCell, hash::BuildHasher, hash::Hasher, rc::Rc};
 
 use anyhow::Context as _;
 pub use keyed::KeyedState;
+pub use list::ListState;
+pub use map::MapState;
+pub use operator::{OperatorState, Snapshot};
 pub use timers::Timers;
 use weir_wit::key::{read_varint, write_varint};
 
@@ -85,12 +95,12 @@ type States = [(String, Rc<RefCell<dyn Stored>>)];
 
 /// How far a snapshot has come.
 #[derive(Default)]
-pub(crate) struct Snapshot {
+pub(crate) struct Progress {
     state: usize,
     page: usize,
 }
 
-impl Snapshot {
+impl Progress {
     pub fn next_chunk(&mut self, states: &States, scope: Scope) -> Result<Option<Vec<u8>>> {
         while let Some((name, state)) = states.get(self.state) {
             let mut chunk = vec![FORMAT];

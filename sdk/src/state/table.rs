@@ -180,11 +180,16 @@ impl<T> Table<T> {
     /// Marks an entry as changed, and moves its expiry forward to `expiry`.
     #[inline]
     pub fn write_to(&mut self, slot: Slot, expiry: Millis) -> &mut Entry<T> {
+        self.pages[locate(slot).0].changed.set(locate(slot).1, true);
+        self.set_expiry(slot, |own| own.max(expiry))
+    }
+
+    #[inline]
+    fn set_expiry(&mut self, slot: Slot, expiry: impl FnOnce(Millis) -> Millis) -> &mut Entry<T> {
         let (page, place) = locate(slot);
         let page = &mut self.pages[page];
         let entry = page.entries[place].as_mut().expect("the slot is in use");
-        entry.expiry = entry.expiry.max(expiry);
-        page.changed.set(place, true);
+        entry.expiry = expiry(entry.expiry);
         page.first_expiry = page.first_expiry.min(entry.expiry);
         self.expiries = (self.expiries.0.min(entry.expiry), self.expiries.1.max(entry.expiry));
         entry
@@ -216,8 +221,8 @@ impl<T> Table<T> {
         self.expiries.0
     }
 
-    /// Frees the entries that expire at or before the watermark.
-    pub fn expire(&mut self, watermark: Millis) {
+    /// Frees the entries that expire at or before the watermark. `forgotten` is given each, unless all go at once.
+    pub fn expire(&mut self, watermark: Millis, mut forgotten: impl FnMut(Slot, Entry<T>)) {
         let watermark = watermark.min(END_OF_TIME - 1);
         if self.expiries.1 <= watermark {
             *self = Self { removed: std::mem::take(&mut self.removed), sample: self.sample, ..Self::new(self.hasher) };
@@ -228,7 +233,7 @@ impl<T> Table<T> {
                 let mut first_expiry = END_OF_TIME;
                 for slot in (page * PAGE..(page + 1) * PAGE).map(|slot| slot as Slot) {
                     match self.get(slot).map(|entry| entry.expiry) {
-                        Some(expiry) if expiry <= watermark => drop(self.forget(slot)),
+                        Some(expiry) if expiry <= watermark => forgotten(slot, self.forget(slot)),
                         Some(expiry) => first_expiry = first_expiry.min(expiry),
                         None => {}
                     }
@@ -237,6 +242,10 @@ impl<T> Table<T> {
             }
         }
         self.expiries.0 = self.pages.iter().map(|page| page.first_expiry).min().unwrap_or(END_OF_TIME);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.index.len() == 0
     }
 
     pub fn size(&self) -> u64 {
@@ -289,13 +298,14 @@ impl<T: Serialize> Table<T> {
         Ok(false)
     }
 
-    /// Applies a chunk's entries, whose values `decode` reads, and shows `restored` each one that it sets.
+    /// Applies a chunk's entries, whose values `decode` reads, and shows `observe` each one that it sets
+    /// (with true) or removes.
     pub fn read(
         &mut self,
         bytes: &[u8],
         watermark: Millis,
         decode: impl Fn(&mut Unread) -> Result<T>,
-        mut restored: impl FnMut(Slot, &T),
+        mut observe: impl FnMut(Slot, &Entry<T>, bool) -> Result<()>,
     ) -> Result<()> {
         let (mut unread, mut hashes, mut entries) = (Unread::new(bytes), Vec::new(), Vec::new());
         while !unread.get_ref().is_empty() {
@@ -307,22 +317,17 @@ impl<T: Serialize> Table<T> {
             self.prefetch(&hashes);
             for (hash, (key, live)) in hashes.drain(..).zip(entries.drain(..)) {
                 let Some((expiry, value)) = live else {
-                    self.find(hash, key).map(|slot| self.forget(slot));
+                    self.find(hash, key).map_or(Ok(()), |slot| observe(slot, &self.forget(slot), false))?;
                     continue;
                 };
                 let mut value = Some(value);
                 let (slot, _) = self.find_or_add(hash, key, || value.take().expect("called once"));
-                let (page, place) = locate(slot);
-                let page = &mut self.pages[page];
-                let entry = page.entries[place].as_mut().expect("the slot is in use");
-                entry.expiry = expiry;
+                self.pages[locate(slot).0].stored.set(locate(slot).1, true);
+                let entry = self.set_expiry(slot, |_| expiry);
                 if let Some(value) = value {
                     entry.value = value;
                 }
-                restored(slot, &entry.value);
-                page.stored.set(place, true);
-                page.first_expiry = page.first_expiry.min(expiry);
-                self.expiries = (self.expiries.0.min(expiry), self.expiries.1.max(expiry));
+                observe(slot, entry, true)?;
             }
         }
         Ok(())

@@ -156,11 +156,12 @@ impl Timers {
     /// The hashes of the keys whose timers will fire next, for a prefetch.
     pub(crate) fn upcoming(&self, watermark: Millis, hasher: KeyHasher) -> Vec<u64> {
         let Schedule { by_key, by_time, searches } = &mut *self.0.borrow_mut();
-        let sorted = by_time.range_mut(..=watermark).flat_map(|(_, due)| {
-            due.sort(by_key);
-            due.slots.iter().rev()
-        });
-        let slots: Vec<Slot> = sorted.take(PREFETCHED).copied().collect();
+        // Only the first time's list is sorted, since the timers that fire may go on adding to the later ones.
+        if let Some((_, first)) = by_time.range_mut(..=watermark).next() {
+            first.sort(by_key);
+        }
+        let due = by_time.range(..=watermark).flat_map(|(_, due)| due.slots.iter().rev());
+        let slots: Vec<Slot> = due.take(PREFETCHED).copied().collect();
         *searches.get_mut() += slots.len();
         by_key.touch(slots.iter().copied());
         slots.into_iter().flat_map(|slot| by_key.get(slot)).map(|entry| hasher.hash(entry.key())).collect()
@@ -204,8 +205,10 @@ impl Stored for Schedule {
     }
 
     fn read(&mut self, entries: &[u8], _: u32, watermark: Millis) -> Result<()> {
-        self.by_key.read(entries, watermark, decode, |slot, timers| {
-            timers.iter().for_each(|timer| self.by_time.entry(timer.time).or_default().push(slot));
+        self.by_key.read(entries, watermark, decode, |slot, entry, is_set| {
+            let timers = entry.value.iter().filter(|_| is_set);
+            timers.for_each(|timer| self.by_time.entry(timer.time).or_default().push(slot));
+            Ok(())
         })
     }
 

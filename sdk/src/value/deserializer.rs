@@ -136,9 +136,10 @@ impl<'a> Deserializer<'a> for ValueDeserializer<'a> {
         self.deserialize_str(visitor)
     }
 
+    #[inline]
     fn deserialize_bytes<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.bytes {
-            _ if self.kind.is_null() => Err(self.mismatch(&"bytes")),
+            _ if self.kind.is_null() => Err(self.mismatch(&(&visitor as &dyn serde::de::Expected))),
             Cow::Borrowed(bytes) => visitor.visit_borrowed_bytes(bytes),
             Cow::Owned(bytes) => visitor.visit_byte_buf(bytes),
         }

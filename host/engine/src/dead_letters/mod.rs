@@ -20,6 +20,9 @@ const OPERATOR: &str = "weir.operator";
 const MADE_BY: &str = "weir.made-by";
 const PASSED: &str = "weir.passed";
 const VALUE: &str = "weir.value";
+const KEY: &str = "weir.key";
+const HEADERS: &str = "weir.headers";
+const OUTPUT: &str = "weir.output";
 const EVENT_TIME: &str = "weir.event-time";
 
 /// Connect's name for the sink's stage.

@@ -3,6 +3,7 @@
 //! An operator with state that has taken the record once must not see it again: a dedup would drop it, and a total
 //! would count it twice. One without state runs again, since the fix may be there, as with a row added to a table.
 //! If an operator with state had edited the record, it goes on from the value that it had when it was rejected.
+//! So does one that the sink of a side output refused, straight to that side output.
 
 use weir_core::{
     batch::{Batch, NO_TIMESTAMP, Origin},
@@ -37,6 +38,11 @@ pub fn push_return(plan: &Plan, batch: &mut Batch, letter: &Letter) -> Result<()
     if plan.timed && maker.is_some() && time.is_none() {
         return Err("its event time was not kept".into());
     }
+    let output = |name: &str| {
+        let index = plan.side_outputs.iter().position(|own| own == name);
+        index.map(|index| index as u8).ok_or_else(|| format!("no sink takes the side output `{name}` any more"))
+    };
+    let output = letter.text(OUTPUT).map(output).transpose()?;
     let origin = |(topic, number, offset): (&str, i32, Offset)| {
         let index = batch.partitions.iter().position(|own| (&*own.topic_name, own.number) == (topic, number));
         let index = index.ok_or_else(|| format!("the pipeline no longer reads {topic}:{number}"))?;
@@ -53,8 +59,16 @@ pub fn push_return(plan: &Plan, batch: &mut Batch, letter: &Letter) -> Result<()
     let record = batch.records.last_mut().expect("just added");
     (record.origin, record.value, record.carries_state) = (origin, edited.unwrap_or(value), edited.is_some());
 
+    record.output = output;
+    if let Some(key) = letter.note(KEY) {
+        let [key, headers] = [key, letter.note(HEADERS).flatten()].map(|part| batch.arena.push_bytes(part));
+        batch.set_envelope(batch.records.len() as u32 - 1, key, headers);
+    }
+
     let is_skipped = |&index: &usize| {
-        Some(index) <= maker || passed.has(index) && (edited.is_some() || !plan.operators[index].is_stateless())
+        output.is_some()
+            || Some(index) <= maker
+            || passed.has(index) && (edited.is_some() || !plan.operators[index].is_stateless())
     };
     let (skips, maker) = ((0..plan.operators.len()).filter(is_skipped).collect(), maker.map(|index| index as u16));
     batch.returns.push(Return { passed, skips, maker, time, removed_by: None });

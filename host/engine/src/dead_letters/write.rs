@@ -22,14 +22,22 @@ pub fn write(
     dead: &DeadLetter,
 ) -> Result<()> {
     let (record, arena) = (&batch.records[dead.record as usize], &batch.arena);
-    let (key, value) = (arena.bytes(record.key), arena.bytes(record.original));
+    let earlier = batch.earlier_envelope(dead.record);
+    let (own_key, own_headers) = earlier.unwrap_or((record.key, record.headers));
+    let (key, value) = (arena.bytes(own_key), arena.bytes(record.original));
     let notes = notes(plan, batch, dead);
     let headers = |edited: Option<_>| {
         let notes = notes.iter().filter_map(|(name, value)| Some((name.as_bytes(), Some(value.as_ref()?.as_bytes()))));
-        arena.headers(record.headers).chain(notes).chain(record.carries_state.then_some((VALUE.as_bytes(), edited)))
+        let envelope = earlier.and(edited).into_iter().flat_map(|_| [(KEY, record.key), (HEADERS, record.headers)]);
+        let envelope = envelope.map(|(name, part)| (name.as_bytes(), arena.bytes(part)));
+        arena
+            .headers(own_headers)
+            .chain(notes)
+            .chain(record.carries_state.then_some((VALUE.as_bytes(), edited)))
+            .chain(envelope)
     };
     let refusal = |edited| {
-        let bytes = record.key.size() + record.original.size() + Destination::header_bytes(headers(edited));
+        let bytes = own_key.size() + record.original.size() + Destination::header_bytes(headers(edited));
         destination.refusal(bytes, key.is_some(), None, 0)
     };
     let edited = arena.bytes(record.value).filter(|&edited| record.carries_state && refusal(Some(edited)).is_none());
@@ -55,7 +63,7 @@ pub fn write(
 }
 
 /// The headers that are text. One with no value is left out.
-fn notes(plan: &Plan, batch: &Batch, dead: &DeadLetter) -> [(&'static str, Option<String>); 15] {
+fn notes(plan: &Plan, batch: &Batch, dead: &DeadLetter) -> [(&'static str, Option<String>); 16] {
     let (record, back) = (&batch.records[dead.record as usize], batch.returns.get(dead.record as usize));
     let operator = |index: u16| &plan.operators[usize::from(index)].spec;
     let (stage, class, rejecter, reached) = match dead.stage {
@@ -82,6 +90,13 @@ fn notes(plan: &Plan, batch: &Batch, dead: &DeadLetter) -> [(&'static str, Optio
         (REASON, Some(dead.reason.clone())),
         (TIMESTAMP, (record.timestamp != NO_TIMESTAMP).then(|| record.timestamp.to_string())),
         (OPERATOR, rejecter.map(|operator| operator.id.clone())),
+        (
+            OUTPUT,
+            record
+                .output
+                .filter(|_| dead.stage == Stage::Sink)
+                .map(|index| plan.side_outputs[usize::from(index)].clone()),
+        ),
         (MADE_BY, maker.map(|index| operator(index).id.clone())),
         (PASSED, (dead.stage != Stage::Source || !passed.is_empty()).then(|| passed.join(","))),
         (EVENT_TIME, back.and_then(|back| back.time).or(time.map(|times| times.event)).map(|time| time.to_string())),

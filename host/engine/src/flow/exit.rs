@@ -30,6 +30,7 @@ pub struct Exit<M> {
 /// Applies each record's edits. One that a sink would refuse is a dead letter, so no transaction fails for it.
 pub fn encode(setting: &Setting, batch: &mut Batch) {
     let (mut editor, now) = (Editor::default(), crate::now());
+    batch.live.append(&mut batch.aside);
     if let Some(from) = setting.version.plan.pipeline.emit_from {
         // By stream time, so that a straggler which comes once output has begun is not lost.
         let (times, all) = (&batch.times, batch.live.len());
@@ -48,8 +49,9 @@ pub fn encode(setting: &Setting, batch: &mut Batch) {
         let headers = Destination::header_bytes(batch.arena.headers(record.headers));
         let bytes = record.key.size() + record.value.size() + headers;
         let timestamp = Some(record.timestamp).filter(|&timestamp| timestamp != NO_TIMESTAMP);
-        let refusal =
-            setting.sinks.iter().find_map(|sink| sink.refusal(bytes, !record.key.kind().is_null(), timestamp, now));
+        let sinks = setting.sinks.iter().zip(&setting.version.plan.sink_outputs);
+        let mut own = sinks.filter(|(_, output)| **output == record.output);
+        let refusal = own.find_map(|(sink, _)| sink.refusal(bytes, !record.key.kind().is_null(), timestamp, now));
         refusal.map_or(Ok(()), Err)
     });
     batch.dead_letters.sort_by_key(|dead| dead.record);
@@ -92,7 +94,7 @@ impl<M> Exit<M> {
         if !batch.returns.is_empty() {
             lock(&setting.gauges.outcomes).extend(outcomes(plan, &batch));
         }
-        if batch.live.is_empty() && batch.dead_letters.is_empty() {
+        if batch.live.is_empty() && batch.dead_letters.is_empty() && !setting.is_traced {
             return Ok(());
         }
         (batch.cells, batch.edits) = Default::default();

@@ -1,7 +1,7 @@
 //! Decodes source records, once for all operators.
 
 use weir_core::{
-    batch::{Batch, NO_TIMESTAMP, SET_ASIDE, Span, Stage},
+    batch::{Batch, NO_TIMESTAMP, Record, SET_ASIDE, Span, Stage},
     checkpoint::Offset,
     pipeline::Format,
     tally::OperatorTally,
@@ -26,11 +26,15 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
         let topic = &plan.pipeline.source.topics[index];
         let (was_made, known_time) =
             batch.returns.get(record as usize).map_or((false, None), |back| (back.maker.is_some(), back.time));
-        if !was_made {
-            plan.source.decode(batch, record, topic.format, &mut habits).map_err(|why| ("decode", why))?;
-        } else if plan.source.decode(batch, record, Format::Json, &mut habits).is_err() {
-            // A plugin may emit raw bytes. JSON that it got wrong is never replayed.
-            batch.records[record as usize].value = batch.records[record as usize].original;
+        let Record { value, carries_state, .. } = batch.records[record as usize];
+        let format = if was_made { Format::Json } else { topic.format };
+        if let Err(why) = plan.source.decode(batch, record, format, &mut habits) {
+            if !was_made && !carries_state {
+                return Err(("decode", why));
+            }
+            // A plugin may emit or set raw bytes. JSON that it got wrong is never replayed.
+            batch.records[record as usize].value = value;
+            plan.source.read_again(batch, record, &mut habits).map_err(|why| ("decode", why))?;
         }
         // While the record is in the CPU's cache. Each later stage then reads a few dense bytes, and not every record.
         for cell in batch.cells[record as usize * plan.width..][..plan.width].iter_mut().filter(|cell| cell.size() > 0)

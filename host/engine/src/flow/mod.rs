@@ -18,6 +18,7 @@ mod shard;
 mod sizing;
 mod standby;
 mod ticket;
+mod trace;
 mod version;
 
 use std::{
@@ -89,11 +90,13 @@ impl Records for Fetched {
 #[derive(Clone)]
 pub struct Setting {
     pub version: Version,
-    /// The topics that must accept each result.
+    /// The topics that must accept what goes to them.
     pub sinks: Vec<Destination>,
     /// The addresses of records to make dead letters of, unprocessed.
     pub set_aside: Vec<String>,
     pub suspects: Suspects,
+    /// Batches list each record as each operator left it.
+    pub is_traced: bool,
     pub store: StateStore,
     pub halt: Halt,
     pub gauges: Arc<Gauges>,

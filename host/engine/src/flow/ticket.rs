@@ -22,6 +22,7 @@ use super::{
     relay::Lease,
     room::Seat,
     shard::Shard,
+    trace,
 };
 use crate::lock;
 
@@ -98,7 +99,9 @@ impl<M: Send + 'static> Ticket<M> {
                 batch.tallies[index].received += batch.live.len() as u64;
                 lookups::fill(&setting, index, &mut batch, &mut self.seat).await?;
                 loop {
+                    let before = setting.is_traced.then(|| trace::Before::of(&batch));
                     let is_pending = self.visit_shards(index, &mut batch, last).await?;
+                    before.into_iter().for_each(|before| before.compare(index, &mut batch));
                     intake::put_back(&mut batch, &mut skipping);
                     if !is_pending {
                         break;
@@ -169,7 +172,9 @@ impl<M: Send + 'static> Ticket<M> {
                 turn.take().expect("just held").pass();
             }
         }
-        answers.finish();
+        answers
+            .finish()
+            .map_err(|why| Fault::fatal(format_args!("the operator `{}` failed: {why}", operator.spec.id)))?;
         Ok(pending)
     }
 }

@@ -25,8 +25,7 @@ impl Version {
             if let Some((_, table)) = known.clone().find(|&(known, _)| known == spec) {
                 return Ok(table.clone());
             }
-            let own = spec.redis.as_deref().map(Redis::new).transpose()?;
-            Ok(Arc::new(Table::in_redis(spec.clone(), own.map_or_else(|| redis.clone(), Arc::new))))
+            Table::in_redis(spec.clone(), redis).map(Arc::new)
         };
         Ok(Self { tables: plan.pipeline.tables.iter().map(table).collect::<Result<_>>()?, plan: Arc::new(plan) })
     }

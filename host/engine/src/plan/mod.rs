@@ -1,12 +1,13 @@
 //! A pipeline with its plugins loaded, and the columns that they need laid out.
 
+mod outputs;
 mod schema;
 mod succession;
 
 use std::sync::Arc;
 
 use weir_core::{
-    batch::Partition,
+    batch::{Output, Partition},
     checkpoint::{StateMeaning, sha256},
     field::Field,
     pipeline::{Format, Mistake, Operator, Pipeline},
@@ -23,6 +24,10 @@ pub struct Plan {
     pub operators: Vec<OperatorPlan>,
     /// Whether records get event times and watermarks.
     pub timed: bool,
+    /// Those that a sink writes, as `ID.NAME`.
+    pub side_outputs: Vec<String>,
+    /// For each sink that has a topic, what it takes.
+    pub(crate) sink_outputs: Vec<Output>,
     /// The columns of a batch.
     pub(crate) width: usize,
     /// What is read from each source record.
@@ -45,6 +50,8 @@ pub struct OperatorPlan {
     pub(crate) input: Vec<usize>,
     /// What later operators read, and so must follow this one's changes.
     pub(crate) downstream: Selection,
+    /// For each of its side outputs, the index among the plan's. None for one that is discarded.
+    pub(crate) side_outputs: Vec<Output>,
 }
 
 pub(crate) struct LookupPlan {
@@ -95,7 +102,17 @@ impl Plan {
             operator.downstream = columns.selection(|reader| reader > Some(index));
         }
         let (width, source) = (columns.0.len(), columns.selection(|_| true));
-        Ok(Self { pipeline: pipeline.clone(), operators, timed, width, source, time_columns })
+        let (side_outputs, sink_outputs) = outputs::connect(&pipeline.sinks, &mut operators)?;
+        Ok(Self {
+            pipeline: pipeline.clone(),
+            operators,
+            timed,
+            side_outputs,
+            sink_outputs,
+            width,
+            source,
+            time_columns,
+        })
     }
 
     pub fn pins(&self) -> Pins {
@@ -189,6 +206,7 @@ impl OperatorPlan {
             lookups,
             input,
             downstream: Selection::default(),
+            side_outputs: Vec::new(),
         })
     }
 

@@ -135,7 +135,7 @@ impl Committer<'_> {
             let lane = record.origin.map_or(shard, |origin| batch.partitions[origin.partition as usize].number as u32);
             let timestamp = Some(record.timestamp).filter(|&timestamp| timestamp != NO_TIMESTAMP);
             let (key, value) = (arena.bytes(record.key), arena.bytes(record.value));
-            for topic in 0..sinks {
+            for topic in (0..sinks).filter(|&sink| plan.sink_outputs[sink] == record.output) {
                 self.writer.send(Outgoing {
                     topic,
                     lane,

@@ -245,6 +245,7 @@ impl Run<'_> {
         let setting = Setting {
             version: self.versions().running.clone(),
             sinks: destinations.sinks.clone(),
+            is_traced: false,
             set_aside: self.options.dead_letter.clone(),
             suspects: self.suspects.clone(),
             store: self.stored.store.clone(),

@@ -5,6 +5,8 @@ mod habits;
 mod scanner;
 mod tree;
 
+use std::borrow::Cow;
+
 pub use habits::Habits;
 use scanner::Scanner;
 pub(crate) use tree::Tree;
@@ -18,18 +20,33 @@ pub fn without_bom(text: &[u8]) -> &[u8] {
 
 /// Checks that bytes are one JSON value.
 pub fn validate(json: &[u8]) -> Result<(), String> {
-    let checked = Scanner::new(json).and_then(|mut scanner| scanner.value(0).and_then(|_| scanner.end()));
+    kind_of(json).map(drop)
+}
+
+#[inline]
+fn kind_of(json: &[u8]) -> Result<Kind, String> {
+    let checked =
+        Scanner::new(json).and_then(|mut scanner| scanner.value(0).and_then(|kind| scanner.end().map(|()| kind)));
     checked.map_err(|invalid| invalid.to_string())
 }
 
 /// The cell that a JSON text stands for, such as `Text` for a string, with its bytes in the arena.
 #[inline]
 pub fn to_cell(arena: &mut Arena, json: Span) -> Result<Span, String> {
-    let mut row = [Span::MISSING];
-    let mut whole = Tree::default();
-    whole.insert(&[], 0);
-    whole.read(arena, json, &mut row, &mut Habits::default())?;
-    Ok(row[0])
+    let text = arena.get(json).bytes;
+    match kind_of(text)? {
+        Kind::Null => Ok(Span::NULL),
+        Kind::Text => {
+            let mut scanner = Scanner::new(text).map_err(|invalid| invalid.to_string())?;
+            scanner.peek();
+            let start = json.range().start + scanner.at + 1;
+            match scanner.string().map_err(|invalid| invalid.to_string())? {
+                Cow::Borrowed(plain) => Ok(Span::new(Kind::Text, start, plain.len())),
+                Cow::Owned(unescaped) => Ok(arena.push(Cell::new(Kind::Text, &unescaped))),
+            }
+        }
+        kind => Ok(Span::new(kind, json.range().end - text.trim_ascii_start().len(), text.trim_ascii().len())),
+    }
 }
 
 /// Valid JSON without the space between its tokens.

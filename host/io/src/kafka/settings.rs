@@ -95,9 +95,12 @@ impl Settings {
             ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "1000"),
         ];
+        // OpenSSL is built in, and does not know where this system keeps its certificates unless its variables say.
+        let is_told = ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+        let common = common.into_iter().chain((!is_told).then_some(("ssl.ca.location", "probe")));
         let chosen = self.properties.iter().map(|(name, value)| (&**name, &**value));
         let mut config = ClientConfig::new();
-        common.into_iter().chain(tuning).chain(chosen).for_each(|(name, value)| _ = config.set(name, value));
+        common.chain(tuning).chain(chosen).for_each(|(name, value)| _ = config.set(name, value));
         config.set_log_level(if self.properties.contains_key("debug") {
             RDKafkaLogLevel::Debug
         } else {

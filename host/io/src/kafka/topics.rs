@@ -126,7 +126,7 @@ fn prepare(
                 .set("message.timestamp.type", "CreateTime")
         };
         let commits = topic(&commit_topic, 1).set("cleanup.policy", "compact").set("segment.bytes", "16777216");
-        let all = pipeline.sinks.iter().map(|name| data(name, partitions, &largest));
+        let all = pipeline.sink_topics().map(|name| data(name, partitions, &largest));
         let replication = TopicReplication::Fixed(pipeline.dead_letters.replication_factor.map_or(-1, i32::from));
         let dead_letters = NewTopic { replication, ..data(&pipeline.dead_letters.topic, 1, &dead_letter_bytes) };
         let all = all.chain([dead_letters, commits]);
@@ -167,7 +167,8 @@ fn prepare(
         }
     };
     let mut sinks: Vec<_> = names.iter().zip(&configs).map(destination).collect();
-    let [dead_letters, commits] = sinks.split_off(pipeline.sinks.len()).try_into().expect("two follow the sinks");
+    let [dead_letters, commits] =
+        sinks.split_off(pipeline.sink_topics().count()).try_into().expect("two follow the sinks");
     Ok(Destinations { sinks, dead_letters, commits })
 }
 

@@ -41,9 +41,11 @@ struct Learned {
 }
 
 impl Table {
-    pub fn in_redis(spec: pipeline::Table, redis: Arc<Redis>) -> Self {
+    /// In the server that it names, or else in the host's.
+    pub fn in_redis(spec: pipeline::Table, hosts: &Arc<Redis>) -> Result<Self> {
+        let redis = spec.redis.as_deref().map(Redis::new).transpose()?.map_or_else(|| hosts.clone(), Arc::new);
         let cache = RwLock::new(Cache::new(spec.cache.bytes, spec.cache.ttl));
-        Self { spec, cache, redis: Some(RedisRows { redis, learned: Mutex::default() }) }
+        Ok(Self { spec, cache, redis: Some(RedisRows { redis, learned: Mutex::default() }) })
     }
 
     /// A table of keys and their rows as valid JSON. A key stands for its pattern from the first `{}` to the last.

@@ -5,7 +5,8 @@ use std::hint::black_box;
 use serde::Deserialize;
 use weir_sdk::prelude::*;
 
-struct Misbehave;
+/// Counts its records outside the SDK.
+struct Misbehave(u64);
 
 #[derive(Deserialize)]
 struct Record {
@@ -20,8 +21,14 @@ enum Action {
     Loop,
     Leak,
     Recurse,
-    /// Asks WASI for the time.
+    /// Sets what WASI says the time is.
     Clock,
+    /// Asks WASI for what is not granted.
+    Sleep,
+    /// Sets the count of its records.
+    Remember,
+    /// Sets a random UUID.
+    Gamble,
     /// Takes about this many million steps.
     Dawdle(u64),
 }
@@ -31,10 +38,11 @@ impl Operator for Misbehave {
     type Input<'a> = Record;
 
     fn open((): (), _: &mut Setup) -> Result<Self> {
-        Ok(Self)
+        Ok(Self(0))
     }
 
     fn process(&mut self, record: Record, cx: &mut Context) -> Result<()> {
+        self.0 += 1;
         match record.action {
             Some(Action::Panic) => panic!("asked to panic"),
             Some(Action::Loop) => while black_box(true) {},
@@ -43,7 +51,10 @@ impl Operator for Misbehave {
             },
             Some(Action::Recurse) => _ = recurse(0),
             Some(Action::Dawdle(millions)) => (0..millions * 1_000_000).for_each(|step| _ = black_box(step)),
-            Some(Action::Clock) => clock(),
+            Some(Action::Clock) => _ = cx.keep().set("now", clock(false))?,
+            Some(Action::Sleep) => _ = clock(true),
+            Some(Action::Remember) => _ = cx.keep().set("count", self.0)?,
+            Some(Action::Gamble) => _ = cx.keep().set("id", uuid::Uuid::new_v4().to_string())?,
             None => {}
         }
         cx.keep();
@@ -51,17 +62,23 @@ impl Operator for Misbehave {
     }
 }
 
-fn clock() {
-    #[cfg(target_arch = "wasm32")]
-    {
-        #[allow(unsafe_code)]
-        mod wasi {
-            wit_bindgen::generate!({
-                inline: "package wasi:clocks@0.2.0; interface monotonic-clock { now: func() -> u64; } world uses { import monotonic-clock; }",
-            });
-        }
-        black_box(wasi::wasi::clocks::monotonic_clock::now());
+#[cfg(target_arch = "wasm32")]
+fn clock(sleeps: bool) -> u64 {
+    #[allow(unsafe_code)]
+    mod wasi {
+        wit_bindgen::generate!({
+            inline: "package wasi:clocks@0.2.0;
+                interface monotonic-clock { now: func() -> u64; subscribe-duration: func(when: u64) -> u32; }
+                world uses { import monotonic-clock; }",
+        });
     }
+    use wasi::wasi::clocks::monotonic_clock::{now, subscribe_duration};
+    if sleeps { subscribe_duration(1).into() } else { now() }
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+fn clock(_: bool) -> u64 {
+    unreachable!("only Wasm has WASI")
 }
 
 fn recurse(depth: u64) -> u64 {

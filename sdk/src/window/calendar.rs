@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, fmt};
 
 use jiff::{Timestamp, ToSpan, civil::date, tz::TimeZone};
-use weir_sdk::prelude::*;
+
+use crate::prelude::*;
 
 const DAY: Millis = 86_400_000;
 const MAX_OVERLAP: Millis = 10_000;
@@ -141,4 +142,50 @@ fn remember<T>(cache: &mut BTreeMap<Millis, T>, key: Millis, value: T) {
         cache.clear();
     }
     cache.insert(key, value);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// These zones shift by half an hour, at midnight, just after it, and by a whole day.
+        #[test]
+        fn windows_in_a_zone_tile_time(
+            zone in prop::sample::select(&["America/New_York", "Australia/Lord_Howe", "America/Havana", "America/St_Johns", "Pacific/Apia"]),
+            size in prop::sample::select(&["5m", "1h", "2h", "6h", "1d", "7d"]),
+            transition in 0..12usize,
+            offset in -100_000_000..100_000_000i64,
+        ) {
+            let zone = TimeZone::get(zone).unwrap();
+            let near = zone.following("2009-01-01T00:00:00Z".parse().unwrap()).nth(transition).unwrap().timestamp();
+            let (time, size) = (near.as_millisecond() + offset / (1 + offset.abs() % 20), size.parse().unwrap());
+            let calendar = || Calendar::new(size, size, Some(zone.clone())).unwrap();
+            let (start, _) = calendar().windows_of(time);
+            let end = calendar().end(start);
+            prop_assert!((start..end).contains(&time));
+            prop_assert_eq!([start, end - 1, end].map(|time| calendar().windows_of(time).0), [start, start, end]);
+        }
+    }
+
+    #[test]
+    fn a_repeated_hour_is_two_windows_and_a_skipped_one_is_none() {
+        let lengths = |size: &str, from: &str| {
+            let size = size.parse().unwrap();
+            let mut calendar = Calendar::new(size, size, TimeZone::get("America/New_York").ok()).unwrap();
+            let mut start = from.parse::<Timestamp>().unwrap().as_millisecond();
+            [(); 3].map(|()| {
+                let end = calendar.end(start);
+                (end - std::mem::replace(&mut start, end)) / 3_600_000
+            })
+        };
+        assert_eq!(lengths("1h", "2026-11-01T00:00:00-04:00"), [1, 1, 1]);
+        assert_eq!(lengths("6h", "2026-11-01T00:00:00-04:00"), [7, 6, 6]);
+        assert_eq!(lengths("2h", "2026-03-08T00:00:00-05:00"), [2, 1, 2]);
+        assert_eq!(lengths("1d", "2026-03-07T00:00:00-05:00"), [24, 23, 24]);
+    }
 }

@@ -1,0 +1,53 @@
+use std::{borrow::Cow, marker::PhantomData};
+
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer};
+
+use crate::prelude::*;
+
+/// The config of a [`Windowed`](super::Windowed): the windows' keys, and those of the aggregate's config `C`.
+///
+/// `C` is read on its own, since `#[serde(flatten)]` would lose the place of a mistake and the digits of a number.
+pub struct Config<C> {
+    pub(super) shape: Shape,
+    own: PhantomData<C>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Shape {
+    /// Windows of this size, one after another.
+    pub tumbling: Option<Duration>,
+    /// Windows that overlap.
+    pub hopping: Option<Hopping>,
+    /// Windows that end when a key has had no record for this long.
+    pub session: Option<Duration>,
+    /// Windows align to midnight in this IANA zone. The default is UTC.
+    pub timezone: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Hopping {
+    /// The length of a window.
+    pub size: Duration,
+    /// The time from one window's start to the next.
+    pub every: Duration,
+}
+
+impl<'de, C> Deserialize<'de> for Config<C> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self { shape: Shape::deserialize(deserializer)?, own: PhantomData })
+    }
+}
+
+impl<C: JsonSchema> JsonSchema for Config<C> {
+    fn schema_name() -> Cow<'static, str> {
+        C::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let (shape, own) = (Shape::json_schema(generator), C::json_schema(generator));
+        let keys = [&shape, &own].into_iter().filter_map(|schema| schema.get("properties")?.as_object().cloned());
+        let required = own.get("required").cloned().unwrap_or(serde_json::json!([]));
+        json_schema!({"type": "object", "properties": serde_json::Map::from_iter(keys.flatten()), "required": required})
+    }
+}

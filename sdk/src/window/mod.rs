@@ -1,0 +1,115 @@
+//! The standard tumbling, hopping and session windows, around an aggregate of your own. It needs the feature `windows`.
+//!
+//! Implement [`Aggregate`], and export [`Windowed`] of it. Its config has the standard `window`'s keys `tumbling`,
+//! `hopping`, `session` and `timezone` beside your own, and lateness follows the same rules.
+
+mod calendar;
+mod config;
+mod fixed;
+mod report;
+mod sessions;
+
+use calendar::Calendar;
+pub use config::Config;
+use config::{Hopping, Shape};
+use fixed::FixedWindows;
+use report::Report;
+pub use report::{BOUNDS, Window};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sessions::Sessions;
+
+use crate::prelude::*;
+
+/// What is worked out for each key in each window.
+pub trait Aggregate: Sized + 'static {
+    /// A struct of its own keys in the operator's `config`, or `()`.
+    type Config: DeserializeOwned + JsonSchema;
+
+    /// As [`Operator::Input`].
+    type Input<'a>: Deserialize<'a>;
+
+    /// What it remembers of some records of one key. The default stands for none.
+    type State: Default + Clone + Serialize + DeserializeOwned + 'static;
+
+    /// As [`Operator::STATE_VERSION`].
+    const STATE_VERSION: u32 = 1;
+
+    /// The other state versions whose `State` can be deserialized as this one's.
+    const MIGRATES_FROM: &[u32] = &[];
+
+    /// As [`Operator::open`].
+    fn open(config: Self::Config, setup: &mut Setup) -> Result<Self>;
+
+    /// Sees each record before it counts anywhere. An error makes it a dead letter.
+    fn check(&mut self, _input: &Self::Input<'_>, _cx: &Context) -> Result<()> {
+        Ok(())
+    }
+
+    /// Counts a record, once however many windows it is in.
+    fn add(&self, state: &mut Self::State, input: Self::Input<'_>, cx: &Context);
+
+    /// Counts all that `other` has counted. Hopping windows are put together this way, and sessions that meet.
+    fn merge(&self, state: &mut Self::State, other: &Self::State);
+
+    /// Emits the results, if any, of a window that has closed. An error fails the pipeline.
+    fn finish(&mut self, state: &Self::State, window: &mut Window) -> Result<()>;
+}
+
+/// The operator that runs an [`Aggregate`] in windows.
+pub struct Windowed<A: Aggregate> {
+    windows: Windows<A>,
+    report: Report<A>,
+}
+
+enum Windows<A: Aggregate> {
+    Fixed(FixedWindows<A>),
+    Sessions(Sessions<A>),
+}
+
+impl<A: Aggregate> Operator for Windowed<A> {
+    type Config = Config<A::Config>;
+    type Input<'a> = A::Input<'a>;
+    const STATE_VERSION: u32 = A::STATE_VERSION;
+    const MIGRATES_FROM: &[u32] = A::MIGRATES_FROM;
+
+    fn open(config: Self::Config, setup: &mut Setup) -> Result<Self> {
+        let Shape { tumbling, hopping, session, timezone } = config.shape;
+        let zone = calendar::zone(timezone.as_deref()).map_err(|error| invalid(&["timezone"], error))?;
+        let aggregate = A::open(crate::config::read(&setup.config)?, setup)?;
+        let mut fixed = |setting, size, every| {
+            let calendar = Calendar::new(size, every, zone.clone()).map_err(|error| invalid(&[setting], error))?;
+            Ok::<_, crate::Error>((calendar.to_string(), Windows::Fixed(FixedWindows::new(calendar, setup))))
+        };
+        let (shape, windows) = match (tumbling, hopping, session) {
+            (Some(size), None, None) => fixed("tumbling", size, size)?,
+            (None, Some(Hopping { size, every }), None) => fixed("hopping", size, every)?,
+            (None, None, Some(gap)) if gap.millis() == 0 => return Err(invalid(&["session"], "the gap is zero")),
+            (None, None, Some(gap)) => (format!("sessions of {gap}"), Windows::Sessions(Sessions::new(gap, setup))),
+            _ => bail!("expected exactly one of `tumbling`, `hopping` and `session`"),
+        };
+        setup.state_depends_on(format!("{shape}: {}", setup.state_settings()));
+        Ok(Self { windows, report: Report::new(setup.key(), aggregate)? })
+    }
+
+    fn process(&mut self, input: A::Input<'_>, cx: &mut Context) -> Result<()> {
+        let aggregate = &mut self.report.aggregate;
+        aggregate.check(&input, cx)?;
+        let closed = match &mut self.windows {
+            Windows::Fixed(windows) => windows.add(aggregate, input, cx),
+            Windows::Sessions(sessions) => sessions.add(aggregate, input, cx).map(|end| (end, false)),
+        };
+        if let Some((end, has_counted)) = closed {
+            let [time, end, watermark] = [cx.time(), end, cx.watermark()].map(report::rfc3339);
+            let why = format_args!("its time is {time}; its window ends at {end}; the watermark was {watermark}");
+            if has_counted { cx.reject_in_part("late", why) } else { cx.reject("late", why) }
+        }
+        Ok(())
+    }
+
+    fn on_timer(&mut self, time: Millis, cx: &mut Context) -> Result<()> {
+        match &mut self.windows {
+            Windows::Fixed(windows) => windows.close(time, &mut self.report, cx),
+            Windows::Sessions(sessions) => sessions.close(time, &mut self.report, cx),
+        }
+    }
+}
