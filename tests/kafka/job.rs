@@ -11,6 +11,7 @@ use std::{
 use anyhow::Result;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+pub use weir_rig::weir::assert_mentions;
 use weir_rig::{
     kafka::{Kafka, Record},
     plugins,
@@ -152,11 +153,6 @@ impl Job {
     pub fn until_results(&self, weir: &mut Weir, count: usize) -> Result<Vec<String>> {
         weir.until(&format!("{count} results"), || Ok(Some(self.results()?).filter(|results| results.len() >= count)))
     }
-}
-
-#[track_caller]
-pub fn assert_mentions(log: &str, words: &[&str]) {
-    assert!(words.iter().all(|word| log.contains(word)), "expected {words:?} in:\n{log}");
 }
 
 /// A job with two keyed operators, and a model of its output. Any record that is lost, repeated or out of order,

@@ -8,6 +8,7 @@ mod offsets;
 mod operation;
 mod records;
 mod recovery;
+mod sample;
 mod savepoints;
 mod serve;
 mod time;

@@ -25,15 +25,9 @@ impl Desk {
     fn follow_template(&self, template: &str) -> Result<()> {
         let name = format!("my-{template}");
         self.says(&format!("plugin new {name} --template {template}"))?;
-        self.says(&format!("plugin build {name}"))?;
-        self.says(&format!("plugin install {name}/{name}.wasm"))?;
-        let table =
-            if template == "lookup" { format!(" --table products={name}/products.json") } else { String::new() };
-        let expected = fs::read_to_string(self.0.path().join(&name).join("expected.jsonl"))?;
-        for restores in ["", " --restore-every 1"] {
-            assert_eq!(self.says(&format!("try {name}/pipeline.yaml {name}/input.jsonl{table}{restores}"))?, expected);
-        }
-        Ok(())
+        let tested = self.says(&format!("plugin test {name}"))?;
+        assert_eq!(tested, format!("built {name}/{name}.wasm\nok       {name}\n"));
+        self.says(&format!("plugin install {name}/{name}.wasm")).map(drop)
     }
 }
 
@@ -44,6 +38,16 @@ fn a_new_plugin_builds_and_runs_and_a_mistake_in_it_is_explained() -> Result<()>
     let inspected = desk.says("plugin inspect my-state")?;
     assert!(inspected.contains("ttl (required)\n      How long a total outlives its last order."), "{inspected}");
 
+    // An example is this template's next version.
+    let mut upgrade = desk.weir(&["plugin", "test", "--from", "my-state.wasm", "--plugin"]);
+    upgrade.arg(plugins::for_tests().join("totals.wasm")).arg(root().join("examples/plugins/totals"));
+    let upgraded = outcome(&mut upgrade)?;
+    assert!(upgraded.succeeded && upgraded.out.matches("ok ").count() == 2, "{upgraded:?}");
+
+    let [guide, example] =
+        ["docs/plugins.md", "examples/plugins/totals/src/lib.rs"].map(|file| fs::read_to_string(root().join(file)));
+    assert!(guide?.contains(example?.split_once("\n\n").unwrap_or_default().1), "the guide shows this example");
+
     let file = desk.0.path().join("my-state/src/lib.rs");
     let source = fs::read_to_string(&file)?;
     for (right, wrong, advice) in [
@@ -53,6 +57,12 @@ fn a_new_plugin_builds_and_runs_and_a_mistake_in_it_is_explained() -> Result<()>
         fs::write(&file, source.replace(right, wrong))?;
         desk.author("plugin build my-state")?.assert_failed_with(&[advice]);
     }
+    fs::write(
+        &file,
+        source.replace("amount: Decimal", "amount: i64").replace("&order.amount", "&order.amount.into()"),
+    )?;
+    let advice = ["expected a whole number of 64 bits, found 12.50", "a `Decimal` takes any number"];
+    desk.author("plugin test my-state")?.assert_reports(false, &advice);
     Ok(())
 }
 

@@ -1,8 +1,10 @@
 //! Tests of the `weir` binary that need no server: `weir try`, `weir check` and `weir plugin`.
 
 mod authors;
+mod case_runner;
 mod cases;
 mod files;
+mod outputs;
 mod plugins;
 
 use std::{fs, process::Command};
@@ -23,8 +25,23 @@ struct Outcome {
 impl Desk {
     fn with(files: &[(&str, &str)]) -> Result<Self> {
         let desk = Self(tempfile::tempdir()?);
-        files.iter().try_for_each(|(name, text)| fs::write(desk.0.path().join(name), text))?;
+        files.iter().try_for_each(|(name, text)| desk.write(name, text))?;
         Ok(desk)
+    }
+
+    fn write(&self, name: &str, text: &str) -> std::io::Result<()> {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        fs::write(path, text)
+    }
+
+    fn read(&self, name: &str) -> std::io::Result<String> {
+        fs::read_to_string(self.0.path().join(name))
+    }
+
+    /// The words of the line are the arguments.
+    fn run(&self, line: &str) -> Result<Outcome> {
+        outcome(&mut self.weir(&Vec::from_iter(line.split(' '))))
     }
 
     fn weir(&self, arguments: &[&str]) -> Command {
@@ -51,6 +68,16 @@ impl Outcome {
             !self.succeeded && parts.iter().all(|part| self.err.contains(part)),
             "expected {parts:?} in:\n{}",
             self.err
+        );
+    }
+
+    /// For `weir plugin test`, which reports on standard output.
+    #[track_caller]
+    fn assert_reports(&self, succeeded: bool, parts: &[&str]) {
+        let Self { out, err, .. } = self;
+        assert!(
+            self.succeeded == succeeded && parts.iter().all(|part| out.contains(part)),
+            "expected {parts:?} in:\n{out}{err}"
         );
     }
 }

@@ -17,7 +17,7 @@ fn a_plugin_that_traps_loops_or_leaks_fails_the_pipeline_by_name() -> Result<()>
     for (action, limits, flag, cause) in [
         ("panic", "{}", "4GiB", "misbehave/src/lib.rs:"),
         ("recurse", "{}", "4GiB", "call stack exhausted"),
-        ("clock", "{}", "4GiB", "wasi:clocks/monotonic-clock"),
+        ("sleep", "{}", "4GiB", "monotonic-clock#subscribe-duration, which no plugin is granted"),
         ("loop", "{time: 300ms}", "4GiB", "one call ran for over 300ms"),
         ("leak", "{memory: 32MiB}", "4GiB", "a shard may use 32.0 MiB"),
         ("leak", "{}", "64MiB", "all plugins together may use 64.0 MiB"),
@@ -32,6 +32,16 @@ fn a_plugin_that_traps_loops_or_leaks_fails_the_pipeline_by_name() -> Result<()>
 }
 
 #[test]
+fn a_plugin_has_random_numbers_and_a_clock_that_stands_still() -> Result<()> {
+    let input = "{\"do\":\"clock\"}\n".to_owned() + &"{\"do\":\"gamble\"}\n".repeat(3);
+    let desk = Desk::with(&[("p.yaml", &pipeline("{id: a, plugin: misbehave}")), ("in.jsonl", &input)])?;
+    let ran = desk.run("try p.yaml in.jsonl --restore-every 1")?;
+    assert!(ran.out.starts_with("{\"do\":\"clock\",\"now\":0}\n"), "{ran:?}");
+    assert_eq!(std::collections::HashSet::<_>::from_iter(ran.out.lines()).len(), 4, "{ran:?}");
+    Ok(())
+}
+
+#[test]
 fn a_file_in_the_folder_wins_and_a_bad_one_is_refused_with_its_reason() -> Result<()> {
     let desk = Desk::with(&[("p.yaml", &pipeline("{id: a, plugin: dedup}")), ("in.jsonl", "{}\n{}\n")])?;
     let component = fs::read(plugins::for_tests().join("misbehave.wasm"))?;
@@ -42,7 +52,7 @@ fn a_file_in_the_folder_wins_and_a_bad_one_is_refused_with_its_reason() -> Resul
     assert_eq!(try_with(&component)?.out, "{}\n{}\n");
 
     let mut of_the_future = component.clone();
-    let version = b"weir:plugin/operator@1.0.0";
+    let version = b"weir:plugin/operator@1.1.0";
     for at in (0..component.len()).filter(|&at| component[at..].starts_with(version)) {
         of_the_future[at + version.len() - 5] = b'7';
     }
@@ -51,7 +61,7 @@ fn a_file_in_the_folder_wins_and_a_bad_one_is_refused_with_its_reason() -> Resul
         (b"\0asm\x01\0\0\0", "core Wasm module"),
         (b"\0asm\x0d\0\x01\0", "not a Weir plugin"),
         (&component[..component.len() / 2], "may be cut short"),
-        (&of_the_future, "it is for weir:plugin@7.0.0, and this host has 1.0.0"),
+        (&of_the_future, "it is for weir:plugin@7.1.0, and this host has 1.1.0"),
     ] {
         try_with(binary)?.assert_failed_with(&["p.yaml:4:", "dedup.wasm", reason]);
     }

@@ -2,10 +2,12 @@
 
 mod admin;
 mod api;
+mod cases;
 mod client;
 mod commands;
 mod files;
 mod log;
+mod offline;
 mod serve;
 mod settings;
 mod signals;
@@ -13,8 +15,8 @@ mod summary;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::{Parser, Subcommand};
-use commands::{change, check, control, dlq, offsets, plugin, run, savepoint, status, try_file};
+use clap::{CommandFactory, Parser, Subcommand};
+use commands::{change, check, control, dlq, help_files, offsets, plugin, run, savepoint, status, try_file};
 use serve::Target;
 
 #[global_allocator]
@@ -34,7 +36,7 @@ struct Cli {
 enum Command {
     /// Run one pipeline in the foreground
     Run(run::Args),
-    /// Run a pipeline's operators on a JSON Lines file, with no Kafka and no Redis
+    /// Run a pipeline's operators on a JSON Lines file or a sample of its topics, and print the results
     Try(try_file::Args),
     /// Validate a pipeline file without running it
     Check(check::Args),
@@ -62,8 +64,15 @@ enum Command {
     Offsets(offsets::Args),
     /// Count, show or replay a pipeline's dead letters
     Dlq(dlq::Args),
-    /// Make, build, install, list or inspect plugins
+    /// Make, build, test, install, list or inspect plugins
     Plugin(plugin::Args),
+    /// Print the script that completes these commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write a man page for each command into a folder
+    Manual { folder: std::path::PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -88,6 +97,8 @@ fn main() -> ExitCode {
             Command::Offsets(args) => offsets::run(settings, args),
             Command::Dlq(args) => dlq::run(settings, args),
             Command::Plugin(args) => plugin::run(settings, args),
+            Command::Completions { shell } => help_files::completions(Cli::command(), shell),
+            Command::Manual { folder } => help_files::manual(Cli::command(), &folder),
         }
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -121,10 +121,18 @@ impl Settings {
         Ok(Workers::new(self.threads, Box::leak(Box::new(io)).handle().clone())?)
     }
 
+    pub fn kafka(&self) -> Result<kafka::Settings> {
+        Ok(kafka::Settings::new(&self.kafka, self.kafka_properties.clone())?)
+    }
+
+    pub fn redis(&self) -> Result<Arc<Redis>> {
+        Ok(Arc::new(Redis::new(&self.redis).context("--redis")?))
+    }
+
     pub fn host(&self) -> Result<Host> {
         Ok(Host {
-            kafka: kafka::Settings::new(&self.kafka, self.kafka_properties.clone())?,
-            redis: Arc::new(Redis::new(&self.redis).context("--redis")?),
+            kafka: self.kafka()?,
+            redis: self.redis()?,
             state: self.state.clone(),
             library: Arc::new(self.library()?),
             workers: self.workers()?,

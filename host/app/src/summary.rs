@@ -1,6 +1,7 @@
 //! What a person sees on standard error: the progress bar and the closing summary.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     sync::LazyLock,
     time::Duration,
@@ -45,6 +46,11 @@ impl Write for AboveBar {
     }
 }
 
+/// A plugin's own counters, to end its line with.
+pub fn counters(counters: &BTreeMap<String, u64>) -> String {
+    counters.iter().map(|(name, count)| format!("; {name} {count}")).collect()
+}
+
 /// Prints where every record went.
 pub fn print(pipeline: &Pipeline, outcome: &str, took: Duration, tally: &Tally) -> Result<()> {
     let mut out = io::stderr().lock();
@@ -52,7 +58,13 @@ pub fn print(pipeline: &Pipeline, outcome: &str, took: Duration, tally: &Tally) 
     let width = tally.operators.iter().map(|(id, _)| id.len()).max().unwrap_or(0);
     for (id, counts) in &tally.operators {
         let made = if counts.made > 0 { format!(", {} made", counts.made) } else { String::new() };
-        writeln!(out, "  {id:width$}  {} in, {} removed{made}", counts.received, counts.removed)?;
+        writeln!(
+            out,
+            "  {id:width$}  {} in, {} removed{made}{}",
+            counts.received,
+            counts.removed,
+            counters(&counts.counters)
+        )?;
     }
     let reasons: Vec<_> = tally.dead_letters.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
     let reasons = if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) };

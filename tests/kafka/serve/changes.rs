@@ -226,14 +226,14 @@ fn a_file_that_is_no_plugin_of_this_contract_is_refused_while_the_old_one_runs_o
     let (host, file) = (Host::running(&ledger.job, &[OWN_FOLDER])?, ledger.job.path("running-total.wasm"));
     let whole = fs::read(&file)?;
     let mut next_contract = whole.clone();
-    for at in (0..whole.len()).filter(|&at| whole[at..].starts_with(b"@1.0.0")) {
+    for at in (0..whole.len()).filter(|&at| whole[at..].starts_with(b"@1.1.0")) {
         next_contract[at + 1] = b'2';
     }
     for (binary, reason) in [
         (&whole[..whole.len() / 2], "cut short"),
         (b"\0asm\x01\0\0\0", "module"),
         (b"\0asm\x0d\0\x01\0", "weir:plugin"),
-        (&next_contract, "2.0.0"),
+        (&next_contract, "2.1.0"),
     ] {
         fs::write(&file, binary)?;
         host.refuses(&["upgrade", &ledger.job.name], &["running-total.wasm", reason])?;

@@ -6,6 +6,7 @@ mod connect;
 mod dead_letters;
 mod hosting;
 mod offsets;
+mod side_outputs;
 
 use std::{fs, path::PathBuf, process::Command};
 

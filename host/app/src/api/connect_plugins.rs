@@ -5,7 +5,7 @@ use axum::Json;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
-use weir_core::spelling;
+use weir_core::{plugin::split_reference, spelling};
 use weir_engine::run;
 
 use super::{
@@ -134,10 +134,10 @@ fn definitions(call: &Call) -> Result<Vec<KeyDefinition>> {
         return Ok(keys);
     }
     let names = library.names();
-    if !names.contains(class) {
+    if !split_reference(class).is_some_and(|(name, _)| names.contains(name)) {
         return Err(Refusal::NotFound(spelling::unknown("plugin", class, names.iter().map(|name| &**name))).into());
     }
-    let schema: Value = serde_json::from_str(&library.offer(class).map_err(anyhow::Error::msg)?.config_schema)?;
+    let schema: Value = serde_json::from_str(&library.find(class)?.config_schema)?;
     keys.push(define("Operators", 1, OF_ONE));
     for (order, (name, property)) in (2..).zip(schema["properties"].as_object().into_iter().flatten()) {
         let is_required =

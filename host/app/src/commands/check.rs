@@ -23,5 +23,5 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
         let key = if key.is_empty() { String::new() } else { format!(", by {}", key.join(", ")) };
         writeln!(out, "  {}: {} {}{key}", operator.spec.id, plugin.name, plugin.version.escape_debug())?;
     }
-    Ok(writeln!(out, "  to {}; dead letters to {}", pipeline.sinks.join(", "), pipeline.dead_letters.topic)?)
+    Ok(writeln!(out, "  to {}; dead letters to {}", pipeline.describe_sinks(), pipeline.dead_letters.topic)?)
 }

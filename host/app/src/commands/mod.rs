@@ -2,6 +2,7 @@ pub mod change;
 pub mod check;
 pub mod control;
 pub mod dlq;
+pub mod help_files;
 pub mod offsets;
 pub mod plugin;
 pub mod run;
@@ -36,6 +37,6 @@ fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 /// Text from a record or a plugin, with nothing that a terminal would act on.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }

@@ -6,10 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use weir_author::{TEMPLATES, toolchain};
 use weir_core::plugin::split_reference;
+use weir_engine::Workers;
 
 use super::{or_dash, printable, table};
 use crate::{
@@ -17,9 +18,12 @@ use crate::{
         Plugin,
         plugins::{self, Inspected, Offered},
     },
+    cases::{self, Tester},
     client::ClientFlags,
     settings::Settings,
 };
+
+const URL_HELP: &str = "A running host [default: none, and the plugin folder is used]";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,15 +45,35 @@ enum Command {
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
+    /// Build a crate, and run its cases against the component: straight, twice, and with a restore after every record
+    Test {
+        /// A plugin's folder, with input.jsonl or cases/NAME/input.jsonl
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+        /// Test this component, and build nothing [default: the crate's, or else each NAME.wasm in the folder]
+        #[arg(long, value_name = "NAME.wasm")]
+        plugin: Option<PathBuf>,
+        /// Also test an upgrade from this earlier component
+        #[arg(long, value_name = "OLD.wasm")]
+        from: Option<PathBuf>,
+        #[command(flatten)]
+        options: cases::Options,
+    },
     /// Put NAME.wasm in the plugin folder, or with --url in a running host's, beside its other versions
+    #[command(mut_arg("url", |url| url.help(URL_HELP)))]
     Install {
         file: PathBuf,
         #[command(flatten)]
         client: ClientFlags,
     },
     /// Show the plugins in the plugin folder and built in, or with --url a running host's
-    List(ClientFlags),
+    #[command(mut_arg("url", |url| url.help(URL_HELP)))]
+    List {
+        #[command(flatten)]
+        client: ClientFlags,
+    },
     /// Show a plugin's versions, and what its config takes
+    #[command(mut_arg("url", |url| url.help(URL_HELP)))]
     Inspect {
         /// NAME, NAME@VERSION, or a file that ends in .wasm
         plugin: String,
@@ -61,36 +85,68 @@ enum Command {
 pub fn run(settings: &Settings, args: Args) -> Result<()> {
     match args.command {
         Command::New { name, template } => new(&name, &template.to_lowercase()),
-        Command::Build { folder } => build(&folder),
+        Command::Build { folder } => build(&folder).map(drop),
+        Command::Test { folder, plugin, from, options } => {
+            tester(settings, &folder, plugin, from)?.run(&folder, &options)
+        }
         Command::Install { file, client } => install(settings, &client, &file),
-        Command::List(client) => list(settings, &client),
+        Command::List { client } => list(settings, &client),
         Command::Inspect { plugin, client } => inspect(settings, &client, &plugin),
     }
 }
 
 fn new(folder: &Path, template: &str) -> Result<()> {
     let name = weir_author::new(folder, template)?;
-    let table = if folder.join("products.json").exists() { " --table products=products.json" } else { "" };
     Ok(writeln!(
         io::stdout(),
-        "made {name}, whose operator is in src/lib.rs. In {}:\n  weir plugin build\n  \
-         weir try pipeline.yaml input.jsonl --plugins .{table}\n  cargo test",
+        "made {name}, whose operator is in src/lib.rs. In {}, run `weir plugin test`",
         folder.display()
     )?)
 }
 
-fn build(folder: &Path) -> Result<()> {
+/// Gives the files.
+fn build(folder: &Path) -> Result<Vec<PathBuf>> {
     ensure!(
         folder.join("Cargo.toml").exists(),
         "there is no {}. Name a plugin's folder, or make one with `weir plugin new NAME`",
         folder.join("Cargo.toml").display()
     );
+    let mut files = Vec::new();
     for built in weir_author::build(toolchain::cargo(folder)?.args(["build", "--release"]))? {
         let file = folder.join(format!("{}.wasm", built.name));
         weir_engine::write_durably(&file, &built.component, 0o644).with_context(|| file.display().to_string())?;
         writeln!(io::stdout(), "built {}", file.display())?;
+        files.push(file);
     }
-    Ok(())
+    Ok(files)
+}
+
+fn tester(settings: &Settings, folder: &Path, plugin: Option<PathBuf>, from: Option<PathBuf>) -> Result<Tester> {
+    // Before the build, which may write over it.
+    let old = from.as_deref().map(read).transpose()?;
+    let files = match plugin {
+        Some(file) => vec![file],
+        None if folder.join("Cargo.toml").exists() => build(folder)?,
+        None => {
+            let files =
+                folder.read_dir().with_context(|| folder.display().to_string())?.flatten().map(|file| file.path());
+            let is_old =
+                |file: &Path| from.as_ref().is_some_and(|old| old.canonicalize().ok() == file.canonicalize().ok());
+            files.filter(|file| file.extension().is_some_and(|ending| ending == "wasm") && !is_old(file)).collect()
+        }
+    };
+    let library = settings.library()?;
+    let compile = |file: &PathBuf| {
+        let (name, binary) = read(file)?;
+        library.compile(name, binary).with_context(|| file.display().to_string())
+    };
+    let own = files.iter().map(compile).collect::<Result<Vec<_>>>()?;
+    let compile_old = |(name, binary): (&str, _)| match (own.iter().find(|plugin| plugin.pin.name == name), &own[..]) {
+        (Some(plugin), _) | (None, [plugin]) => library.compile(&plugin.pin.name, binary).context("--from"),
+        _ => bail!("pass --plugin NAME.wasm, to say what {name}.wasm is an earlier version of"),
+    };
+    let workers = Workers::new(1, settings.workers()?.io().clone())?;
+    Ok(Tester { old: old.map(compile_old).transpose()?, workers, library, own })
 }
 
 /// The name that a file gives its plugin, and its bytes.

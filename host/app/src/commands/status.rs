@@ -50,7 +50,8 @@ fn describe(status: &PipelineStatus, out: &mut dyn Write) -> io::Result<()> {
     for operator in &status.operators {
         let state =
             operator.state_bytes.filter(|&bytes| bytes > 0).map(|bytes| format!(", {} of state", ByteSize(bytes)));
-        writeln!(out, "  {}: {}{}", operator.id, plugin(&operator.plugin), state.unwrap_or_default())?;
+        let counters = crate::summary::counters(&operator.counters);
+        writeln!(out, "  {}: {}{}{counters}", operator.id, plugin(&operator.plugin), state.unwrap_or_default())?;
     }
     notes(status).iter().try_for_each(|note| writeln!(out, "{note}"))
 }

@@ -6,7 +6,7 @@ mod pipeline;
 mod secrets;
 mod setting;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 pub use document::{Document, read_text};
 use flat::Flat;
@@ -15,7 +15,7 @@ pub use secrets::{Access, mask};
 use serde::{Deserialize, Serialize};
 pub use setting::Setting;
 use weir_core::pipeline::{Mistake, Pipeline};
-use weir_engine::{Error, Library, Plan};
+use weir_engine::{Error, Library, Plan, Plugin};
 use weir_io::Fault;
 
 pub type Result<T> = std::result::Result<T, Mistake>;
@@ -81,8 +81,11 @@ impl PipelineFile {
 
     /// With the plugins that are in the library now.
     pub fn plan(&self, library: &Library) -> anyhow::Result<Plan> {
-        Plan::new(&self.pipeline, |operator| library.find(&operator.plugin))
-            .map_err(|mistake| self.explain(mistake.into()))
+        self.plan_with(|reference| library.find(reference))
+    }
+
+    pub fn plan_with(&self, find: impl Fn(&str) -> anyhow::Result<Arc<Plugin>>) -> anyhow::Result<Plan> {
+        Plan::new(&self.pipeline, |operator| find(&operator.plugin)).map_err(|mistake| self.explain(mistake.into()))
     }
 
     pub fn explain(&self, error: Error) -> anyhow::Error {

@@ -7,7 +7,7 @@ use weir_core::{
     Millis,
     field::Field,
     pipeline::{
-        self, ANY_TOPIC, Cache, DeadLetters, ForeignOffsets, Format, Limits, Logged, Mistake, Operator, Pipeline,
+        self, ANY_TOPIC, Cache, DeadLetters, ForeignOffsets, Format, Limits, Logged, Mistake, Operator, Pipeline, Sink,
         Source, Start, Table, TimeRules, TimeUnit, Tolerance, Topic,
     },
     plugin::split_reference,
@@ -83,6 +83,9 @@ fn check_whole(pipeline: &Pipeline) -> Result<()> {
             "an earlier operator has this id, and state belongs to the id",
         ));
     }
+    if sinks.iter().all(|sink| sink.from.is_some()) {
+        return Err(Mistake::new(["sinks"], "no sink takes the results: add one without `from`"));
+    }
     let (commits, at) =
         (pipeline.commit_topic(), |path: &[&str]| path.iter().map(|&key| key.to_owned()).collect::<Vec<_>>());
     let mut topics = vec![(&commits, Vec::new(), "holds the pipeline's commits")];
@@ -94,7 +97,10 @@ fn check_whole(pipeline: &Pipeline) -> Result<()> {
             .map(|(index, topic)| (&topic.name, at(&["source", "topics", &index.to_string()]), "is a source")),
     );
     topics.extend(
-        sinks.iter().enumerate().map(|(index, topic)| (topic, at(&["sinks", &index.to_string()]), "is a sink")),
+        sinks
+            .iter()
+            .enumerate()
+            .filter_map(|(index, sink)| Some((sink.topic.as_ref()?, at(&["sinks", &index.to_string()]), "is a sink"))),
     );
     topics.push((&pipeline.dead_letters.topic, at(&["dead_letters", "topic"]), "is for dead letters"));
     let Some((topic, path, role)) = first_repeat(topics.iter().map(|(topic, ..)| topic)).map(|index| &topics[index])
@@ -320,10 +326,14 @@ fn key(setting: Setting, topics: &[&str]) -> Result<Vec<Vec<Field>>> {
     Ok(keys)
 }
 
-fn sink(setting: Setting) -> Result<String> {
-    setting
-        .keys(&["kafka"])?
-        .required("kafka", |kafka| kafka.keys(&["topic"])?.required("topic", |topic| identifier(&topic, LONGEST_TOPIC)))
+fn sink(setting: Setting) -> Result<Sink> {
+    let keys = setting.clone().keys(&["kafka", "from", "discard"])?;
+    if let Some(discarded) = keys.optional("discard", |output| output.text())? {
+        setting.keys(&["discard"])?;
+        return Ok(Sink { topic: None, from: Some(discarded) });
+    }
+    let topic = |kafka: Setting| kafka.keys(&["topic"])?.required("topic", |topic| identifier(&topic, LONGEST_TOPIC));
+    Ok(Sink { topic: Some(keys.required("kafka", topic)?), from: keys.optional("from", |output| output.text())? })
 }
 
 fn dead_letters(setting: Setting, default: DeadLetters) -> Result<DeadLetters> {

@@ -10,7 +10,7 @@ use weir_engine::Plan;
 pub fn creation(plan: &Plan) -> Vec<String> {
     let operators =
         plan.operators.iter().map(|operator| format!("add `{}`: {}", operator.spec.id, operator.plugin.pin));
-    let (read, write) = (format!("read {}", plan.pipeline.source), format!("write {}", plan.pipeline.sinks.join(", ")));
+    let (read, write) = (format!("read {}", plan.pipeline.source), format!("write {}", plan.pipeline.describe_sinks()));
     [read].into_iter().chain(operators).chain([write]).collect()
 }
 

@@ -60,6 +60,8 @@ pub struct OperatorStatus {
     pub id: String,
     pub plugin: Plugin,
     pub state_bytes: Option<u64>,
+    /// The plugin's own, as committed since the pipeline was started.
+    pub counters: BTreeMap<String, u64>,
     /// What an upgrade would take from the host's folder or its built-in plugins, if that is another binary.
     pub newer: Option<Plugin>,
     /// Why the file that is in the folder now cannot be used.
@@ -106,8 +108,10 @@ impl Served {
         };
         let operator = |(id, pin): (String, PluginPin)| {
             let stored = checkpoint.iter().flat_map(|(manifest, _)| &manifest.operators).find(|stored| stored.id == id);
+            let counted = tally.operators.iter().find(|(own, _)| *own == id);
             let offer = self.surroundings.host.library.offer(&pin.name);
             OperatorStatus {
+                counters: counted.map(|(_, own)| own.counters.clone()).unwrap_or_default(),
                 state_bytes: stored.map(|stored| stored.bytes()),
                 newer: offer.as_ref().ok().filter(|offered| offered.pin != pin).map(|offered| (&offered.pin).into()),
                 unusable_file: offer.err(),
