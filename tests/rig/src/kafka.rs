@@ -23,6 +23,7 @@ use tokio::runtime::Runtime;
 use crate::{
     proxy::{Framing, Proxy},
     root,
+    secured::Secured,
     server::{Server, free_port},
     tools, wait_for,
 };
@@ -66,19 +67,25 @@ impl Record {
 
 impl Kafka {
     pub fn start() -> Result<Self> {
+        Self::start_with(None)
+    }
+
+    /// With one more listener, which takes TLS and SCRAM.
+    pub fn start_with(secured: Option<&Secured>) -> Result<Self> {
         let class_path = class_path()?;
         let (listener, folder) = (TcpListener::bind("127.0.0.1:0")?, tempfile::tempdir()?.keep());
         let (port, behind, controller, proxied) =
             (free_port()?, free_port()?, free_port()?, listener.local_addr()?.port());
         let (settings, data) = (folder.join("server.properties"), folder.join("data"));
+        let listener_too = secured.map(|secured| format!(",SASL_SSL://{}", secured.address)).unwrap_or_default();
         let properties = format!(
             "process.roles=broker,controller
              node.id=1
              controller.quorum.voters=1@127.0.0.1:{controller}
              controller.listener.names=CONTROLLER
-             listeners=PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{behind},CONTROLLER://127.0.0.1:{controller}
-             advertised.listeners=PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{proxied}
-             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT
+             listeners=PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{behind},CONTROLLER://127.0.0.1:{controller}{listener_too}
+             advertised.listeners=PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{proxied}{listener_too}
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
              log.dirs={}
              log.retention.ms=-1
              auto.create.topics.enable=false
@@ -94,13 +101,16 @@ impl Kafka {
              socket.receive.buffer.bytes=-1",
             data.display()
         );
-        fs::write(&settings, properties)?;
+        fs::write(&settings, properties + &secured.map(Secured::broker_settings).unwrap_or_default())?;
         let java = |arguments: &[&str]| {
             let mut java = tools::jvm_tool("java")?;
             java.args(["-Xmx1g", "-XX:+UseParallelGC", QUIET_JVM, "-cp", &class_path]).args(arguments).arg(&settings);
             anyhow::Ok(java)
         };
-        tools::run(&mut java(&["kafka.tools.StorageTool", "format", "-t", "d2Vpci1wZWVycy1jbHVzdA", "-c"])?)?;
+        tools::run(
+            java(&["kafka.tools.StorageTool", "format", "-t", "d2Vpci1wZWVycy1jbHVzdA", "-c"])?
+                .args(secured.map(|_| Secured::ADD_USER)),
+        )?;
         let server = Server::start(&java(&["kafka.Kafka"])?, &folder, port)?;
         let address = format!("127.0.0.1:{port}");
         let kafka = Self {

@@ -8,6 +8,7 @@ pub mod kafka;
 pub mod orders;
 pub mod proxy;
 pub mod redis;
+pub mod secured;
 mod server;
 pub mod shapes;
 pub mod weir;

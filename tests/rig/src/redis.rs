@@ -18,7 +18,7 @@ impl Redis {
     }
 
     pub fn start_on(port: u16) -> Result<Self> {
-        let (mut command, folder) = (Command::new(tools::redis_server()?), tempfile::tempdir()?.keep());
+        let (mut command, folder) = (Command::new(tools::program("redis-server")?), tempfile::tempdir()?.keep());
         command
             .args([
                 "--bind",

@@ -97,3 +97,8 @@ impl Drop for Weir {
         _ = self.process.wait();
     }
 }
+
+#[track_caller]
+pub fn assert_mentions(log: &str, words: &[&str]) {
+    assert!(words.iter().all(|word| log.contains(word)), "expected {words:?} in:\n{log}");
+}

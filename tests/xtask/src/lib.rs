@@ -1,5 +1,6 @@
 //! Tools and plugin builds, for `./x` and the tests alike. It links no Kafka client, so that `./x` starts quickly.
 
+pub mod package;
 pub mod plugins;
 pub mod tools;
 

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use xtask::{plugins, root, tools};
+use xtask::{package, plugins, root, tools};
 
 /// Weir's chores. Each fetches what it lacks into a cache folder.
 #[derive(Parser)]
@@ -26,6 +26,8 @@ enum Chore {
     Lint,
     /// Build the standard plugins into plugins/built
     Plugins,
+    /// Make a release archive: the binary, completions, man pages, a systemd unit, docs and examples
+    Package,
     /// Time Weir beside its peers
     #[command(disable_help_flag = true)]
     Bench {
@@ -49,6 +51,7 @@ fn main() -> Result<()> {
         }
         Chore::Lint => lint(),
         Chore::Plugins => build_plugins(),
+        Chore::Package => package::archive(&build()?.join("weir")).map(|archive| println!("{}", archive.display())),
         Chore::Bench { options } => run(Command::new(build()?.join("bench")).args(options)),
     }
 }
@@ -98,5 +101,18 @@ fn lint() -> Result<()> {
         "weir-sdk",
     ];
     run(tools::wasm_cargo()?.args(["clippy", "--locked"]).args(wasm).args(["--", "--deny", "warnings"]))?;
+    lint_python()?;
     tools::jvm_peers().map(drop)
+}
+
+fn lint_python() -> Result<()> {
+    const SOURCES: &str = "examples/python";
+    const BINDINGS: &str = "target/python/bindings";
+    _ = fs::remove_dir_all(root().join(BINDINGS));
+    run(tools::componentize_py()?.args(["bindings", BINDINGS]))?;
+    let ruff = || anyhow::Ok(Command::new(tools::python_with("ruff==0.17.8")?.with_file_name("ruff")));
+    run(ruff()?.args(["format", "--check", "--no-cache", SOURCES]))?;
+    run(ruff()?.args(["check", "--no-cache", SOURCES]))?;
+    let mypy = ["-m", "mypy", "--strict", "--follow-imports=silent", "--cache-dir=target/python/mypy", SOURCES];
+    run(Command::new(tools::python_with("mypy==2.5.0")?).env("MYPYPATH", BINDINGS).args(mypy))
 }

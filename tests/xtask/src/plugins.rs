@@ -12,7 +12,8 @@ use sha2::{Digest, Sha256};
 use crate::{root, tools};
 
 pub const STANDARD: [&str; 4] = ["dedup", "filter", "lookup", "window"];
-const FOR_TESTS: [&str; 4] = ["misbehave", "running-total", "running-total-two-way", "running-total-v2"];
+pub const EXAMPLES: [&str; 4] = ["mask", "top-n", "totals", "unpaid"];
+const FOR_TESTS: [&str; 5] = ["misbehave", "rewrite", "running-total", "running-total-two-way", "running-total-v2"];
 /// In `plugins/built`: the hash of the sources that the components there were built from.
 pub const HASH_FILE: &str = "sources.sha256";
 
@@ -27,8 +28,9 @@ pub fn build(packages: &[&str], into: &Path) -> Result<()> {
     let flags: Vec<String> = remaps.chain([format!("--remap-path-prefix={}=weir", root().display())]).collect();
 
     let mut cargo = tools::wasm_cargo()?;
-    tools::outside_cargo(&mut cargo).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-    cargo.args(["build", "--quiet", "--locked", "--profile", "wasm", "--target-dir"]).arg(&target);
+    cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS").arg("build");
+    tools::outside_cargo(&mut cargo).arg("--config").arg(format!("target.{}.rustflags={flags:?}", tools::WASM_TARGET));
+    cargo.args(["--quiet", "--locked", "--profile", "wasm", "--target-dir"]).arg(&target);
     fs::create_dir_all(into)?;
     for built in weir_author::build(cargo.args(packages.iter().flat_map(|package| ["--package", package])))? {
         fs::write(into.join(format!("{}.wasm", built.name)), built.component)?;
@@ -36,12 +38,12 @@ pub fn build(packages: &[&str], into: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A plugin folder with the plugins of `tests/plugins`, built once for the process.
+/// A plugin folder with the plugins of `tests/plugins` and `examples/plugins`, built once for the process.
 pub fn for_tests() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
         let folder = root().join("target/plugins/for-tests");
-        build(&FOR_TESTS, &folder).expect("the test plugins build");
+        build(&[&FOR_TESTS[..], &EXAMPLES].concat(), &folder).expect("the test plugins build");
         folder
     })
 }

@@ -66,10 +66,6 @@ pub fn program(name: &str) -> Result<PathBuf> {
     on_path(name).map_or_else(|| Ok(conda(name, &[name])?.join(name)), Ok)
 }
 
-pub fn redis_server() -> Result<PathBuf> {
-    on_path("redis-server").map_or_else(|| Ok(conda("redis", &["redis-server"])?.join("redis-server")), Ok)
-}
-
 /// `java`, `javac` or `mvn`, from a JDK that Kafka runs on.
 pub fn jvm_tool(name: &str) -> Result<Command> {
     let version = || {
@@ -126,15 +122,28 @@ pub fn python_with(package: &str) -> Result<PathBuf> {
     Ok(cached(&package.replace("==", "-"), install)?.join("bin/python"))
 }
 
+/// `componentize-py`, for the contract's world.
+pub fn componentize_py() -> Result<Command> {
+    let mut tool = Command::new(python_with("componentize-py==0.25.1")?.with_file_name("componentize-py"));
+    tool.arg("--wit-path").arg(root().join("wit/plugin.wit")).args(["--world", "plugin"]);
+    Ok(tool)
+}
+
 /// A `cargo` that can build for Wasm. If there is none, rustup adds the target, or else a compiler is fetched.
 pub fn wasm_cargo() -> Result<Command> {
     fs::create_dir_all(cache())?;
     let lock = File::create(cache().join("rustup.lock"))?;
     lock.lock()?;
-    if toolchain::cargo(root()).is_err() && run(Command::new("rustup").args(["target", "add", WASM_TARGET])).is_err() {
-        conda("rust", &[&format!("rust={CONDA_RUST}"), &format!("rust-std-{WASM_TARGET}={CONDA_RUST}")])?;
+    if !cache().join("rust.complete").exists() {
+        // What an interrupted fetch left.
+        _ = fs::remove_dir_all(cache().join("rust"));
     }
-    toolchain::cargo(root())
+    toolchain::cargo(root()).or_else(|_| {
+        if run(Command::new("rustup").args(["target", "add", WASM_TARGET])).is_err() {
+            conda("rust", &[&format!("rust={CONDA_RUST}"), &format!("rust-std-{WASM_TARGET}={CONDA_RUST}")])?;
+        }
+        toolchain::cargo(root())
+    })
 }
 
 /// Removes what Cargo tells the programs that it runs. A build that saw it would think that it had changed.
