@@ -2,12 +2,14 @@
 
 use std::{
     collections::HashMap,
+    thread,
     time::{Duration, Instant},
 };
 
 use rdkafka::{
     bindings::rd_kafka_IsolationLevel_t as Isolation,
     consumer::{BaseConsumer, CommitMode, Consumer},
+    error::RDKafkaErrorCode as Code,
 };
 use weir_core::{
     Millis,
@@ -20,6 +22,8 @@ use super::{Complaints, OrKafkaFault, REQUEST_TIMEOUT, Settings, admin};
 use crate::{Fault, OrFault, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const NO_COORDINATOR_YET: [Code; 3] =
+    [Code::NotCoordinator, Code::CoordinatorNotAvailable, Code::CoordinatorLoadInProgress];
 
 pub struct Cluster {
     pub(super) settings: Settings,
@@ -138,8 +142,20 @@ impl Cluster {
             return Self::connect(&self.settings, group)?.group_offsets(group, partitions);
         }
         let doing = format!("reading the offsets of the group {group}");
-        let list = admin::partition_list(partitions.iter().map(|&(topic, partition)| (topic, partition, -1)));
-        let found = self.client.committed_offsets(list, REQUEST_TIMEOUT).or_fault(&doing)?;
+        let list = || admin::partition_list(partitions.iter().map(|&(topic, partition)| (topic, partition, -1)));
+        let started = Instant::now();
+        let found = loop {
+            // A new cluster names a group's coordinator a moment before that broker takes the group up.
+            match self.client.committed_offsets(list(), REQUEST_TIMEOUT) {
+                Err(error)
+                    if error.rdkafka_error_code().is_some_and(|code| NO_COORDINATOR_YET.contains(&code))
+                        && started.elapsed() < REQUEST_TIMEOUT =>
+                {
+                    thread::sleep(Duration::from_millis(50));
+                }
+                found => break found.or_fault(&doing)?,
+            }
+        };
         let offset = |element: rdkafka::topic_partition_list::TopicPartitionListElem| {
             element.error().or_fault(&doing)?;
             Ok(element.offset().to_raw().filter(|&offset| offset >= 0).map(Offset))
