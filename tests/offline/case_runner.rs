@@ -70,7 +70,10 @@ fn update_writes_the_expected_files_and_a_difference_is_shown_at_its_line() -> R
 
     desk.write(
         "cases/a/expected.jsonl",
-        &format!("\u{feff}\r\n{}", expected.replace(':', ": ").replace('\n', "\r\n")),
+        &format!(
+            "\u{feff}\r\n{}",
+            expected.replace("\"k\":1,\"amount\":2", "\"amount\":2,\"k\":1").replace(':', ": ").replace('\n', "\r\n")
+        ),
     )?;
     desk.run("plugin test --case a")?.assert_reports(true, &["ok "]);
     desk.write("cases/a/expected.jsonl", &expected.replace(":5", ":6"))?;
@@ -141,6 +144,7 @@ fn an_upgrade_is_tried_after_each_line_and_a_bad_one_is_explained() -> Result<()
 }
 
 #[test]
+#[ignore = "slow: ./x test --all"]
 fn bench_gives_each_copy_of_a_case_its_own_keys() -> Result<()> {
     let desk = Desk::with(&[
         ("pipeline.yaml", &pipeline(TOTAL)),

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::value::RawValue;
 use weir_core::batch::Batch;
 use weir_engine::Plan;
 use weir_formats::json;
@@ -25,8 +26,10 @@ pub struct Outcome(BTreeMap<String, Vec<Line>>);
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Line {
     full: String,
-    /// Without the key and headers, or the message. `--update` writes this one.
+    /// Without the key and headers, or the message.
     short: String,
+    /// A plugin has set the key or a header, so `--update` writes the full form.
+    is_full_written: bool,
 }
 
 impl Outcome {
@@ -34,21 +37,26 @@ impl Outcome {
         for &index in &batch.live {
             let record = &batch.records[index as usize];
             let full = envelope::show(&batch.arena, record, None);
-            let plain =
-                envelope::show_plain(&batch.arena, record.value).filter(|_| batch.earlier_envelope(index).is_none());
+            let plain = envelope::show_plain(&batch.arena, record.value);
+            let is_full_written = batch.earlier_envelope(index).is_some();
             let file = record
                 .output
                 .map_or(RESULTS.into(), |output| format!("expected.{}.jsonl", plan.side_outputs[usize::from(output)]));
-            self.0.entry(file).or_default().push(Line { short: plain.unwrap_or(&full).to_owned(), full });
+            self.0.entry(file).or_default().push(Line {
+                short: plain.unwrap_or(&full).to_owned(),
+                full,
+                is_full_written,
+            });
         }
         for dead in &batch.dead_letters {
             let line =
                 batch.records[dead.record as usize].origin.map_or("-".into(), |origin| origin.offset.to_string());
             let short = format!("{line} {}", dead.reason);
-            self.0
-                .entry(DEAD_LETTERS.into())
-                .or_default()
-                .push(Line { full: format!("{short}: {}", printable(&dead.message)), short });
+            self.0.entry(DEAD_LETTERS.into()).or_default().push(Line {
+                full: format!("{short}: {}", printable(&dead.message)),
+                short,
+                is_full_written: false,
+            });
         }
     }
 
@@ -110,7 +118,10 @@ impl Outcome {
                 side_by_side(["expected", "got"], [wanted, got])
             ));
             if update {
-                let text: String = lines.iter().map(|line| format!("{}\n", line.short)).collect();
+                let text: String = lines
+                    .iter()
+                    .map(|line| format!("{}\n", if line.is_full_written { &line.full } else { &line.short }))
+                    .collect();
                 let written =
                     if text.is_empty() && file != RESULTS { fs::remove_file(&path) } else { fs::write(&path, text) };
                 written.with_context(|| path.display().to_string())?;
@@ -126,19 +137,33 @@ impl Outcome {
 }
 
 impl Line {
-    /// In JSON, the space between tokens does not count.
     fn matches(&self, expected: &str) -> bool {
-        let tight = |text: &str| json::validate(text.as_bytes()).ok().map(|()| json::minify(text.as_bytes()));
-        let wanted = tight(expected);
-        [&self.short, &self.full]
-            .into_iter()
-            .any(|own| own.trim_end() == expected.trim_end() || wanted.is_some() && tight(own) == wanted)
+        // This also bounds the nesting.
+        let is_json = |text: &str| json::validate(text.as_bytes()).is_ok();
+        [&self.short, &self.full].into_iter().any(|own| {
+            own.trim_end() == expected.trim_end() || is_json(own) && is_json(expected) && is_same_json(own, expected)
+        })
+    }
+}
+
+/// Space, escapes and the order of keys do not count. A number's digits do.
+fn is_same_json<'a>(a: &'a str, b: &'a str) -> bool {
+    let both = |a: &&RawValue, b: &&RawValue| is_same_json(a.get(), b.get());
+    if let [Ok(a), Ok(b)] = [a, b].map(serde_json::from_str::<BTreeMap<String, &RawValue>>) {
+        return a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| both(a, b));
+    }
+    if let [Ok(a), Ok(b)] = [a, b].map(serde_json::from_str::<Vec<&RawValue>>) {
+        return first_difference(&a, &b, both).is_none();
+    }
+    match [a, b].map(serde_json::from_str::<String>) {
+        [Ok(a), Ok(b)] => a == b,
+        _ => a.trim() == b.trim(),
     }
 }
 
 /// Each line with its number.
 fn read(path: &Path) -> Result<Vec<(i64, String)>> {
-    let (mut lines, mut line, mut all) = (Lines::open(path)?, Vec::new(), Vec::new());
+    let (mut lines, mut line, mut all) = (Lines::open(path, false)?, Vec::new(), Vec::new());
     while lines.read(&mut line)? {
         all.push((lines.number, str::from_utf8(&line).with_context(|| lines.place())?.to_owned()));
     }

@@ -235,5 +235,7 @@ fn describe_keys(out: &mut dyn Write, schema: &Value, indent: usize) -> io::Resu
         }
         describe_keys(out, key, indent + 4)?;
     }
-    Ok(())
+    // The keys of a list's items, and of each alternative.
+    let alternatives = ["anyOf", "oneOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
+    schema.get("items").into_iter().chain(alternatives).try_for_each(|inner| describe_keys(out, inner, indent))
 }
