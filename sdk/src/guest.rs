@@ -52,6 +52,9 @@ impl<P: Package> Guest for Exported<P> {
             .map_err(|error| ConfigError { path: error.path, message: error.message })?;
         let setup = &runtime.setup;
         setup.side_outputs.iter().for_each(|name| host::declare_output(name));
+        if setup.allows_no_key {
+            host::allow_no_key();
+        }
         let needs = Needs {
             key: setup.keyed,
             fields: setup.fields.clone(),

@@ -51,6 +51,7 @@
 
 #![warn(missing_docs)]
 
+mod condition;
 mod config;
 mod context;
 mod decimal;
@@ -64,11 +65,14 @@ mod setup;
 mod state;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
+#[cfg(feature = "times")]
+pub mod time;
 mod value;
 #[cfg(feature = "windows")]
 pub mod window;
 
 pub use anyhow::{Error, Result, anyhow, bail, ensure};
+pub use condition::Condition;
 pub use config::{Duration, Ttl, invalid};
 pub use context::{Context, Kept, check_settable};
 pub use decimal::Decimal;
@@ -79,7 +83,7 @@ pub use schemars::{self, JsonSchema};
 pub use setup::{Counter, Field, Setup, SideOutput};
 pub use state::{KeyedState, ListState, MapState, OperatorState, Snapshot, Timers};
 pub use value::Value;
-pub use weir_wit::{END_OF_TIME, Kind, Millis};
+pub use weir_wit::{END_OF_TIME, Kind, Millis, path::split as split_path};
 
 /// All that most plugins use.
 pub mod prelude {

@@ -40,6 +40,7 @@ pub struct Setup {
     pub(crate) hasher: KeyHasher,
     pub(crate) key_fields: Vec<String>,
     pub(crate) keyed: bool,
+    pub(crate) allows_no_key: bool,
     pub(crate) timed: bool,
     pub(crate) fields: Vec<String>,
     pub(crate) lookups: Vec<(String, Vec<String>)>,
@@ -57,6 +58,7 @@ impl Setup {
             hasher: KeyHasher::new(seed),
             key_fields,
             keyed: false,
+            allows_no_key: false,
             timed: false,
             fields: Vec::new(),
             lookups: Vec::new(),
@@ -155,6 +157,11 @@ impl Setup {
         let last_name = |field: &String| weir_wit::path::split(field).ok()?.pop();
         let names = self.key_fields.iter().filter_map(last_name);
         names.map(|name| name.trim_start_matches('$').to_owned()).collect()
+    }
+
+    /// Lets the operator have no `key` in the pipeline file. All records then have one key, and go to one shard.
+    pub fn allow_no_key(&mut self) {
+        self.allows_no_key = true;
     }
 
     /// Asks for [`Context::time`](crate::Context::time) and the watermark, as a TTL and timers do.

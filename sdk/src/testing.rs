@@ -51,7 +51,10 @@ impl<O: Operator> Harness<O> {
     pub fn open(config: Json, key: &[&str]) -> Result<Self> {
         let config = config.to_string();
         let runtime = Runtime::open(&config, key.iter().map(|&field| field.to_owned()).collect(), 0)?;
-        crate::ensure!(!runtime.setup.keyed || !key.is_empty(), "the operator needs a key");
+        crate::ensure!(
+            !runtime.setup.keyed || runtime.setup.allows_no_key || !key.is_empty(),
+            "the operator needs a key"
+        );
         Ok(Self {
             runtime,
             config,

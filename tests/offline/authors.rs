@@ -85,6 +85,7 @@ fn every_template_gives_its_expected_output_and_passes_its_unit_test() -> Result
 #[test]
 fn what_cannot_be_made_or_built_is_refused_with_the_way_on() -> Result<()> {
     let desk = Desk::with(&[("notes.wasm", "text")])?;
+    assert!(desk.says("plugin inspect transform")?.contains("      select\n          The only fields to keep"));
     desk.says("plugin new mine")?;
     for (line, advice) in [
         ("plugin new mine", "already has files"),

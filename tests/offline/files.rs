@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
+use serde_json::json;
 
 use crate::{Desk, outcome, pipeline};
 
@@ -17,6 +18,7 @@ fn a_mistake_gets_its_line_what_was_expected_and_the_nearest_name() -> Result<()
         ("topics:", "topcs:", "source.topcs: unknown key `topcs`; did you mean `topics`?"),
         ("sinks:", "Sinks:", "did you mean `sinks`?"),
         ("delay: 30s", "delay: 30", "source.time.delay: `30` is not a duration: expected a number and a unit"),
+        ("delay: 30s", "delay: 30s, format: yyyy-MM-dd", "as for strptime, such as %d/%m/%Y"),
         ("delay: 30s", "delay: 30s, timezone: Mars", "expected an IANA time zone"),
         ("  time:", "  format: jsno\n  time:", "unknown format `jsno`; did you mean `json`?"),
         ("  time:", "  start: latets\n  time:", "did you mean `latest`?"),
@@ -74,6 +76,43 @@ fn files_as_people_save_them_give_the_same_results() -> Result<()> {
         .replace("into: product", "into: product, missing: Dead_Letter")
         .replace("  time:", "  format: JSON\n  start: Earliest\n  time:");
     assert_eq!(run(&typed, |text| format!("\u{feff}\r\n{}\r\n  \r\n", text.replace('\n', "\r\n\r\n")))?, clean);
+    Ok(())
+}
+
+#[test]
+fn an_array_or_pretty_printed_objects_are_the_same_records_as_lines() -> Result<()> {
+    let records = [json!({"a": "]}\\\" ,", "b": [1, {"c": null}]}), json!({}), json!({"long": "x".repeat(300_000)})];
+    let (desk, lines) =
+        (Desk::with(&[("p.yaml", &pipeline(""))])?, records.each_ref().map(|record| format!("{record}\n")).concat());
+    let try_with = |text: &str, flags: &str| {
+        desk.write("in", text).map_err(Into::into).and_then(|()| desk.run(&format!("try p.yaml in{flags}")))
+    };
+    let pretty = records.each_ref().map(|record| format!("{record:#}"));
+    for text in [
+        json!(records).to_string(),
+        format!("{:#}", json!(records)),
+        pretty.join("\n"),
+        pretty.concat(),
+        pretty.join(",\n\n"),
+        lines.clone(),
+    ] {
+        for saved in [text.replace('\n', "\r"), format!("\u{feff}\r\n{}\r\n", text.replace('\n', "\r\n")), text] {
+            assert!(try_with(&saved, "")?.out == lines, "{saved:.80}");
+        }
+    }
+
+    for (text, out, dead) in [
+        ("{\n \"a\": 1\n}\n{\n \"a\": oops\n}\n{\"a\": 3}", "{\"a\":1}\n{\"a\":3}\n", "\"line\":4"),
+        ("[{\"a\":1},{\"a\"},3]", "{\"a\":1}\n3\n", "\"line\":2"),
+        ("{\"a\":\n{\"a\":2}\n", "{\"a\":2}\n", "\"line\":1"),
+        ("[1,2]\n[3]\n", "[1,2]\n[3]\n", " 0 dead letters"),
+    ] {
+        let ran = try_with(text, "")?;
+        assert!(ran.succeeded && ran.out == out && ran.err.contains(dead), "{text}: {ran:?}");
+    }
+    try_with("[{},{}", "")?.assert_failed_with(&["in: the array is not closed"]);
+    try_with("[{}]\n[{}]\n", "")?.assert_failed_with(&["pass --lines"]);
+    assert_eq!(try_with("[{}]\n[{}]\n", " --lines")?.out, "[{}]\n[{}]\n");
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod cases;
 mod files;
 mod outputs;
 mod plugins;
+mod windows;
 
 use std::{fs, process::Command};
 

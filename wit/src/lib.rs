@@ -1,5 +1,5 @@
 //! What the Weir host and its plugins share: the WIT world in `plugin.wit`, the byte layouts that cross it,
-//! and the spelling of field paths and durations. All integers in the layouts are little-endian.
+//! and the spelling of field paths, durations and times. All integers in the layouts are little-endian.
 
 pub mod answer;
 pub mod batch;
@@ -8,6 +8,8 @@ pub mod duration;
 pub mod key;
 pub mod path;
 pub mod short;
+#[cfg(feature = "times")]
+pub mod time;
 
 pub use cell::{Cell, Kind};
 

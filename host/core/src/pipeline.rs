@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use regex::Regex;
+use weir_wit::time::Spelling;
 
 use crate::{Millis, field::Field};
 
@@ -98,10 +98,7 @@ pub struct ForeignOffsets {
 pub struct TimeRules {
     /// None for the Kafka timestamp.
     pub field: Option<Field>,
-    /// Of times written as numbers. None to tell it from their size.
-    pub unit: Option<TimeUnit>,
-    /// Of times written without an offset.
-    pub timezone: Option<TimeZone>,
+    pub spelling: Spelling,
     pub delay: Millis,
     pub max_ahead: Millis,
     pub idle: Duration,
@@ -112,22 +109,13 @@ impl Default for TimeRules {
     fn default() -> Self {
         Self {
             field: None,
-            unit: None,
-            timezone: None,
+            spelling: Spelling::default(),
             delay: 30_000,
             max_ahead: weir_wit::duration::DAY,
             idle: Duration::from_secs(60),
             advance_when_quiet: false,
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TimeUnit {
-    Seconds,
-    Millis,
-    Micros,
-    Nanos,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -48,6 +48,7 @@ impl std::fmt::Display for PluginPin {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     pub key: bool,
+    pub allows_no_key: bool,
     pub fields: Vec<String>,
     /// A table, and the fields of its key.
     pub lookups: Vec<(String, Vec<String>)>,

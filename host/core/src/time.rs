@@ -1,7 +1,6 @@
 //! Event time and watermarks.
 
-use std::ops::RangeInclusive;
-
+pub use weir_wit::time::EVENT_TIMES;
 use weir_wit::{batch::Times, duration};
 
 use crate::{
@@ -12,8 +11,6 @@ use crate::{
 
 /// The watermark before any record.
 pub const START_OF_TIME: Millis = Millis::MIN;
-/// The years 1 to 8999, which leaves any window of such a time within RFC 3339.
-pub const EVENT_TIMES: RangeInclusive<Millis> = -62_135_596_800_000..=221_845_391_999_999;
 
 pub fn display(time: Millis) -> String {
     jiff::Timestamp::from_millisecond(time).map_or_else(|_| time.to_string(), |time| time.to_string())

@@ -2,6 +2,5 @@
 
 pub mod json;
 mod selection;
-pub mod time;
 
 pub use selection::{Effect, Selection};

@@ -19,6 +19,7 @@ pub struct Guest {
     /// The last error that it logged in this call.
     pub last_error: Option<String>,
     pub side_outputs: Vec<String>,
+    pub allows_no_key: bool,
     pub streams: crate::wasi::Streams,
     /// When the present minute began, and the lines logged in it.
     logged: (Instant, u32),
@@ -26,8 +27,16 @@ pub struct Guest {
 
 impl Guest {
     pub fn new(label: &str, memory: MemoryLimiter) -> Self {
-        let (last_error, side_outputs, streams) = Default::default();
-        Self { label: label.to_owned(), memory, last_error, side_outputs, streams, logged: (Instant::now(), 0) }
+        let (last_error, side_outputs, allows_no_key, streams) = Default::default();
+        Self {
+            label: label.to_owned(),
+            memory,
+            last_error,
+            side_outputs,
+            allows_no_key,
+            streams,
+            logged: (Instant::now(), 0),
+        }
     }
 }
 
@@ -59,6 +68,11 @@ impl Host for Guest {
         ensure!(!self.side_outputs.contains(&name), "it declared the side output `{name}` twice");
         ensure!(self.side_outputs.len() < MAX_SIDE_OUTPUTS, "it declared over {MAX_SIDE_OUTPUTS} side outputs");
         self.side_outputs.push(name);
+        Ok(())
+    }
+
+    fn allow_no_key(&mut self) -> Result<()> {
+        self.allows_no_key = true;
         Ok(())
     }
 

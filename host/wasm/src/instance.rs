@@ -58,8 +58,9 @@ impl Instance {
         Ok(match self.call(|operator, store| operator.call_open(store, &settings))? {
             Ok(wit::Needs { key, fields, lookups, time, state_settings }) => {
                 let lookups = lookups.into_iter().map(|lookup| (lookup.table, lookup.by)).collect();
-                let side_outputs = self.store.data().side_outputs.clone();
-                Ok(Needs { key, fields, lookups, time, state_settings, side_outputs })
+                let (side_outputs, allows_no_key) =
+                    (self.store.data().side_outputs.clone(), self.store.data().allows_no_key);
+                Ok(Needs { key, allows_no_key, fields, lookups, time, state_settings, side_outputs })
             }
             Err(error) => Err(Mistake::new(error.path, printable(&error.message))),
         })

@@ -1,11 +1,7 @@
 //! Keeps the records for which a SQL condition is true.
 
-mod condition;
-mod parser;
-
-use condition::Condition;
 use serde::Deserialize;
-use weir_sdk::prelude::*;
+use weir_sdk::{Condition, prelude::*};
 
 struct Filter(Condition);
 
@@ -21,11 +17,11 @@ impl Operator for Filter {
     type Input<'a> = ();
 
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
-        parser::parse(&config.condition, setup).map(Self).map_err(|error| invalid(&["where"], error))
+        Condition::parse(&config.condition, setup).map(Self).map_err(|error| invalid(&["where"], error))
     }
 
     fn process(&mut self, (): (), cx: &mut Context) -> Result<()> {
-        if self.0.evaluate(cx)? == Some(true) {
+        if self.0.holds(cx)? {
             cx.keep();
         }
         Ok(())

@@ -1,88 +1,173 @@
 //! The aggregate functions. All skip nulls, and can be merged.
 
-use serde::{Deserialize, Serialize};
-use weir_sdk::prelude::*;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// How many values were seen, and their sum, minimum or maximum.
+use serde::{Deserialize, Serialize};
+use serde_bytes::{ByteBuf, Bytes};
+use serde_json::value::RawValue;
+use weir_sdk::{Condition, prelude::*};
+
+use crate::sketch::Sketch;
+
+/// A percentile's place is a whole number of these.
+pub const PARTS: u64 = 1_000_000;
+
+/// How many values were seen; their sum, minimum or maximum; and what the other functions need.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Total(i64, Decimal);
+pub struct Total(i64, Decimal, #[serde(default, skip_serializing_if = "Option::is_none")] Option<Box<Detail>>);
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Detail {
+    Distinct(BTreeSet<ByteBuf>),
+    Sketch(Sketch),
+    /// An event time, and a value as JSON.
+    Chosen(Millis, String),
+    /// How often each number was seen.
+    Numbers(BTreeMap<Decimal, u64>),
+}
 
 #[derive(Clone, Copy, PartialEq)]
-enum Function {
+pub enum Function {
     Count,
     Sum,
     Min,
     Max,
     Avg,
+    CountDistinct,
+    ApproxCountDistinct,
+    First,
+    Last,
+    /// From 0 to [`PARTS`].
+    Percentile(u64),
 }
 
 /// One of the config's `aggregates`.
 pub struct Call {
     pub name: String,
-    function: Function,
+    pub function: Function,
     /// None for `count` of records.
-    field: Option<Field>,
+    pub field: Option<Field>,
+    pub condition: Option<Condition>,
     /// In one spelling, such as `sum(amount)`.
     pub written: String,
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Outcome<'a> {
+    Number(Decimal),
+    Json(&'a RawValue),
+}
+
 impl Call {
-    /// Sets the total to that of the current record alone.
+    /// Sets the total to that of the current record alone, with no detail.
     #[inline]
     pub fn read(&self, cx: &Context, total: &mut Total) -> Result<()> {
+        let named = |error| anyhow!("{}: {error}", self.written);
         let value = self.field.map(|field| cx.get(field));
-        total.0 = i64::from(!value.is_some_and(|value| value.is_null()));
-        if let Some(value) = value.filter(|_| total.0 == 1 && self.function != Function::Count) {
-            total.1 = value.decimal().map_err(|error| anyhow!("{}: {error}", self.written))?;
+        let is_wanted = self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(cx)).map_err(named)?;
+        total.0 = i64::from(is_wanted && !value.is_some_and(|value| value.is_null()));
+        match (value.filter(|_| total.0 == 1), self.function) {
+            (None, _) | (_, Function::Count | Function::CountDistinct | Function::ApproxCountDistinct) => {}
+            (Some(value), Function::First | Function::Last) => {
+                str::from_utf8(value.bytes()).map_err(|_| named(anyhow!("{value} is not text")))?;
+            }
+            (Some(value), _) => total.1 = value.decimal().map_err(named)?,
         }
         Ok(())
+    }
+
+    /// Counts the current record, which has been [read](Self::read).
+    #[inline]
+    pub fn add(&self, total: &mut Total, record: &Total, cx: &Context) {
+        self.merge(total, record);
+        let is_plain =
+            matches!(self.function, Function::Count | Function::Sum | Function::Min | Function::Max | Function::Avg);
+        if let Some(field) = self.field.filter(|_| !is_plain && record.0 == 1) {
+            self.add_detail(&mut total.2, cx.get(field), &record.1, cx.time());
+        }
+    }
+
+    fn add_detail(&self, detail: &mut Option<Box<Detail>>, value: Value, number: &Decimal, time: Millis) {
+        let json = || serde_json::to_string(&value).expect("it was read as text");
+        let detail = detail.get_or_insert_with(|| {
+            Box::new(match self.function {
+                Function::CountDistinct => Detail::Distinct(BTreeSet::new()),
+                Function::ApproxCountDistinct => Detail::Sketch(Sketch::default()),
+                Function::Percentile(_) => Detail::Numbers(BTreeMap::new()),
+                _ => Detail::Chosen(time, json()),
+            })
+        });
+        match &mut **detail {
+            Detail::Distinct(seen) if seen.contains(Bytes::new(value.bytes())) => {}
+            Detail::Distinct(seen) => _ = seen.insert(ByteBuf::from(value.bytes())),
+            Detail::Sketch(sketch) => sketch.add(value.bytes()),
+            Detail::Numbers(counts) => *counts.entry(number.clone()).or_default() += 1,
+            Detail::Chosen(own, chosen) if self.prefers(time, *own) => (*own, *chosen) = (time, json()),
+            Detail::Chosen(..) => {}
+        }
+    }
+
+    /// Whether `first` or `last` takes a value in place of one that was read before it.
+    fn prefers(&self, time: Millis, earlier_read: Millis) -> bool {
+        (self.function == Function::First) == (time < earlier_read)
     }
 
     #[inline]
     pub fn merge(&self, total: &mut Total, other: &Total) {
         match self.function {
             _ if other.0 == 0 => return,
-            Function::Count => {}
-            _ if total.0 == 0 => total.1.clone_from(&other.1),
+            Function::Sum | Function::Avg | Function::Min | Function::Max if total.0 == 0 => {
+                total.1.clone_from(&other.1)
+            }
             Function::Sum | Function::Avg => total.1 += &other.1,
             Function::Min if other.1 < total.1 => total.1.clone_from(&other.1),
             Function::Max if other.1 > total.1 => total.1.clone_from(&other.1),
-            Function::Min | Function::Max => {}
+            _ if let Some(others) = &other.2 => self.merge_detail(&mut total.2, others),
+            _ => {}
         }
         total.0 += other.0;
     }
 
-    /// None if it saw no values.
-    pub fn result(&self, Total(count, value): &Total) -> Option<Decimal> {
-        match self.function {
-            Function::Count => Some((*count).into()),
-            Function::Avg => value.checked_div(&(*count).into()),
-            Function::Sum | Function::Min | Function::Max => (*count > 0).then(|| value.clone()),
+    fn merge_detail(&self, detail: &mut Option<Box<Detail>>, other: &Detail) {
+        match (detail.as_deref_mut(), other) {
+            (Some(Detail::Distinct(seen)), Detail::Distinct(others)) => seen.extend(others.iter().cloned()),
+            (Some(Detail::Sketch(sketch)), Detail::Sketch(other)) => sketch.merge(other),
+            (Some(Detail::Numbers(counts)), Detail::Numbers(others)) => {
+                others.iter().for_each(|(number, count)| *counts.entry(number.clone()).or_default() += count);
+            }
+            (Some(Detail::Chosen(own, _)), Detail::Chosen(time, _)) if !self.prefers(*time, *own) => {}
+            _ => *detail = Some(Box::new(other.clone())),
         }
     }
 
-    pub fn parse(name: &str, text: &str, setup: &mut Setup) -> Result<Self> {
-        let call = text.trim().strip_suffix(')').and_then(|call| call.split_once('('));
-        let (function, argument) = call.map_or((text, "*"), |(function, argument)| (function, argument.trim()));
-        let spelled = function.trim().to_ascii_lowercase();
-        let function = match &*spelled {
-            "count" => Function::Count,
-            "sum" => Function::Sum,
-            "min" => Function::Min,
-            "max" => Function::Max,
-            "avg" => Function::Avg,
-            _ => bail!("`{text}` is not an aggregate: expected `count`, or count, sum, min, max or avg of a field"),
+    /// None if it saw no values, and is no count.
+    pub fn result<'a>(&self, Total(count, value, detail): &'a Total) -> Option<Outcome<'a>> {
+        let number = match (self.function, detail.as_deref()) {
+            (_, Some(Detail::Chosen(_, json))) => return serde_json::from_str(json).ok().map(Outcome::Json),
+            (_, Some(Detail::Distinct(seen))) => Some((seen.len() as i64).into()),
+            (_, Some(Detail::Sketch(sketch))) => Some(sketch.estimate().into()),
+            (Function::Percentile(place), Some(Detail::Numbers(counts))) => percentile(counts, *count as u64, place),
+            (Function::Count | Function::CountDistinct | Function::ApproxCountDistinct, _) => Some((*count).into()),
+            (Function::Avg, _) => value.checked_div(&(*count).into()),
+            _ => (*count > 0).then(|| value.clone()),
         };
-        let field = match argument {
-            "*" | "1" | "" if function == Function::Count => None,
-            "*" | "" => bail!("`{spelled}` needs a field, as in `{spelled}(amount)`"),
-            _ if let Some(quoted) = argument.strip_prefix('`').and_then(|rest| rest.strip_suffix('`')) => Some(quoted),
-            _ if argument.contains(|character: char| character.is_whitespace() || "*+/,()'\"".contains(character)) => {
-                bail!("`{argument}` is not one field. If it is a field's name, put it in backticks")
-            }
-            _ => Some(argument),
-        };
-        let written = format!("{spelled}({})", field.unwrap_or("*"));
-        Ok(Self { name: name.to_owned(), function, field: field.map(|field| setup.field(field)), written })
+        number.map(Outcome::Number)
     }
+}
+
+/// Between the two nearest values, as SQL's `percentile_cont`.
+fn percentile(counts: &BTreeMap<Decimal, u64>, all: u64, place: u64) -> Option<Decimal> {
+    let position = u128::from(all - 1) * u128::from(place);
+    let (rank, beyond) = ((position / u128::from(PARTS)) as u64, (position % u128::from(PARTS)) as i64);
+    let at = |rank: u64| {
+        let mut seen = 0;
+        counts.iter().find_map(|(number, count)| {
+            seen += count;
+            (seen > rank).then_some(number)
+        })
+    };
+    let mut weighted = at(rank)? * &(PARTS as i64 - beyond).into();
+    weighted += &(at(rank + u64::from(beyond > 0))? * &beyond.into());
+    weighted.checked_div(&(PARTS as i64).into())
 }

@@ -1,6 +1,8 @@
-//! Aggregates each key's records in tumbling, hopping or session windows of event time. The SDK has the windows.
+//! Aggregates each key's records in windows of event time. The SDK has the windows.
 
 mod functions;
+mod sketch;
+mod syntax;
 
 use functions::{Call, Total};
 use indexmap::IndexMap;
@@ -22,7 +24,9 @@ type Totals = SmallVec<[Total; 2]>;
 
 #[derive(Deserialize, JsonSchema)]
 struct Config {
-    /// The results, by name: `count`, or `count`, `sum`, `min`, `max` or `avg` of a field, such as `sum(amount)`.
+    /// The results, by name: `count`; `count`, `sum`, `min`, `max`, `avg`, `first`, `last`, `median` or
+    /// `approx_count_distinct` of a field, such as `sum(amount)`; `count(distinct user)`; or `percentile(latency, 0.95)`.
+    /// Each may end with `where` and a condition.
     aggregates: IndexMap<String, String>,
 }
 
@@ -38,7 +42,7 @@ impl Aggregate for Aggregates {
         let parse = |(name, text): (&String, &String)| {
             let call = match BOUNDS.contains(&&**name) || setup.key().contains(name) {
                 true => Err(anyhow!("the result already has a field of this name")),
-                false => Call::parse(name, text, setup),
+                false => syntax::parse(name, text, setup),
             };
             call.map_err(|error| invalid(&["aggregates", name], error))
         };
@@ -53,8 +57,11 @@ impl Aggregate for Aggregates {
     }
 
     #[inline]
-    fn add(&self, totals: &mut Totals, (): (), _: &Context) {
-        self.merge(totals, &self.record);
+    fn add(&self, totals: &mut Totals, (): (), cx: &Context) {
+        if totals.is_empty() {
+            totals.resize_with(self.calls.len(), Total::default);
+        }
+        self.calls.iter().zip(totals).zip(&self.record).for_each(|((call, total), record)| call.add(total, record, cx));
     }
 
     #[inline]

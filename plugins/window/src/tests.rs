@@ -107,3 +107,39 @@ proptest! {
         prop_assert_eq!(run(json!({"session": format!("{gap}ms")}), &events), expected);
     }
 }
+
+#[test]
+fn a_mistake_in_an_aggregate_is_explained() {
+    for (aggregate, message) in [
+        ("percentile(x, 95)", "a number from 0 to 1"),
+        ("percentile(x)", "a number from 0 to 1"),
+        ("percentile(x, 0.1234567)", "up to six decimals"),
+        ("sum(distinct x)", "is not one field"),
+        ("first", "needs a field"),
+        ("sum(x", "is not an aggregate"),
+        ("count if x", "expected `where`"),
+        ("count where x >", "in the condition, expected a field or a value"),
+    ] {
+        let config = json!({"tumbling": "1m", "aggregates": {"a": aggregate}});
+        let error = Harness::<Windowed<Aggregates>>::open(config, &[]).err().unwrap().to_string();
+        assert!(error.starts_with("aggregates: a: ") && error.contains(message), "{aggregate}: {error}");
+    }
+}
+
+#[test]
+fn of_records_with_one_time_first_and_last_go_by_the_order_of_reading() -> weir_sdk::Result<()> {
+    let aggregates =
+        json!({"first": "first(v)", "last": "LAST( `v` )", "none": "last(w)", "zero": "count(distinct w)"});
+    let mut harness = Harness::<Windowed<Aggregates>>::open(json!({"tumbling": "1s", "aggregates": aggregates}), &[])?;
+    for value in [json!({"a": [1]}), json!(2), json!("three"), json!(null)] {
+        harness.push(5, json!({"v": value}))?;
+        harness.restart()?;
+    }
+    harness.drain()?;
+    let result = &harness.take_output()[0];
+    assert_eq!(
+        json!(["first", "last", "none", "zero"].map(|name| &result[name])),
+        json!([{"a": [1]}, "three", null, 0])
+    );
+    Ok(())
+}

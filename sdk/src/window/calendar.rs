@@ -1,9 +1,15 @@
-//! Where tumbling and hopping windows start and end. A window is known by its start.
+//! Where windows other than sessions start and end. A window is known by its start, and a cumulating one by the start of
+//! its last step.
 
 use std::{collections::BTreeMap, fmt};
 
-use jiff::{Timestamp, ToSpan, civil::date, tz::TimeZone};
+use jiff::{
+    Timestamp, ToSpan,
+    civil::{Date, date},
+    tz::TimeZone,
+};
 
+use super::config::Period;
 use crate::prelude::*;
 
 const DAY: Millis = 86_400_000;
@@ -16,13 +22,17 @@ pub struct Calendar {
     description: String,
     /// None for UTC, where windows are plain arithmetic.
     zone: Option<Zoned>,
+    /// For cumulating windows, of which this calendar has the steps: the windows at their full size.
+    wholes: Option<Box<Self>>,
 }
 
 /// In a zone a window starts whenever the local clock shows a multiple of `every`, or jumps over one, and ends
 /// at the start that is `size / every` later. So days last 23 or 25 hours, and a repeated hour is two hours.
 struct Zoned {
     zone: TimeZone,
+    /// With a period, the longest that one can be.
     every: Millis,
+    period: Option<Period>,
     overlap: Millis,
     /// For each start: the next start, and the first window that overlaps it.
     starts: BTreeMap<Millis, (Millis, Millis)>,
@@ -30,12 +40,8 @@ struct Zoned {
 }
 
 pub fn zone(name: Option<&str>) -> Result<Option<TimeZone>> {
-    match name.map(str::trim).filter(|name| !name.eq_ignore_ascii_case("UTC")) {
-        Some(name) => TimeZone::get(name)
-            .map(Some)
-            .map_err(|_| anyhow!("`{name}` is not a time zone: expected an IANA name, such as `America/New_York`")),
-        None => Ok(None),
-    }
+    let name = name.filter(|name| !name.trim().eq_ignore_ascii_case("UTC"));
+    name.map(crate::time::zone).transpose().map_err(crate::Error::msg)
 }
 
 impl Calendar {
@@ -53,20 +59,42 @@ impl Calendar {
             );
             ensure!(size % every == 0, "with a `timezone`, `size` must be a multiple of `every`");
         }
-        let (starts, ends) = Default::default();
-        let zone = zone.map(|zone| Zoned { zone, every, overlap: size / every, starts, ends });
-        Ok(Self { size, every, description, zone })
+        let zone = zone.map(|zone| Zoned::new(zone, every, None, size / every));
+        Ok(Self { size, every, description, zone, wholes: None })
+    }
+
+    pub fn cumulating(size: Duration, every: Duration, zone: Option<TimeZone>) -> Result<Self> {
+        let description = format!("cumulating {}", Self::new(size, every, zone.clone())?);
+        ensure!(size.millis() % every.millis() == 0, "`size` must be a multiple of `every`");
+        let wholes = Some(Box::new(Self::new(size, size, zone.clone())?));
+        Ok(Self { description, wholes, ..Self::new(every, every, zone)? })
+    }
+
+    pub(super) fn of(period: Period, zone: Option<TimeZone>) -> Self {
+        let zone = zone.unwrap_or(TimeZone::UTC);
+        let description =
+            format!("a window each {} in {}", format!("{period:?}").to_lowercase(), zone.iana_name().unwrap_or("UTC"));
+        let every = period.months().map_or(7, |months| 31 * Millis::from(months)) * DAY;
+        Self { size: every, every, description, zone: Some(Zoned::new(zone, every, Some(period), 1)), wholes: None }
     }
 
     /// The first and the last of the windows that contain this time.
     #[inline]
     pub fn windows_of(&mut self, time: Millis) -> (Millis, Millis) {
         let floor = |time: Millis| time - time.rem_euclid(self.every);
-        match &mut self.zone {
+        let own = match &mut self.zone {
             Some(zoned) => zoned.windows_of(time),
             None if self.size == self.every => (floor(time), floor(time)),
             None => (floor(time - self.size) + self.every, floor(time)),
-        }
+        };
+        let Some(wholes) = &mut self.wholes else { return own };
+        let (whole, _) = wholes.windows_of(time);
+        let last_moment = wholes.end(whole) - 1;
+        (own.0, self.zone.as_mut().map_or(floor(last_moment), |zoned| zoned.windows_of(last_moment).0))
+    }
+
+    pub fn start(&mut self, window: Millis) -> Millis {
+        self.wholes.as_mut().map_or(window, |wholes| wholes.windows_of(window).0)
     }
 
     #[inline]
@@ -86,7 +114,30 @@ impl fmt::Display for Calendar {
     }
 }
 
+impl Period {
+    fn months(self) -> Option<i8> {
+        match self {
+            Self::Week => None,
+            Self::Month => Some(1),
+            Self::Quarter => Some(3),
+            Self::Year => Some(12),
+        }
+    }
+
+    /// The first days of the periods, from the one that has this day on.
+    fn first_days(self, day: Date) -> impl Iterator<Item = Date> {
+        match self.months() {
+            None => (day - day.weekday().to_monday_zero_offset().days()).series(1.week()),
+            Some(months) => date(day.year(), (day.month() - 1) / months * months + 1, 1).series(months.months()),
+        }
+    }
+}
+
 impl Zoned {
+    fn new(zone: TimeZone, every: Millis, period: Option<Period>, overlap: Millis) -> Self {
+        Self { zone, every, period, overlap, starts: BTreeMap::new(), ends: BTreeMap::new() }
+    }
+
     fn windows_of(&mut self, time: Millis) -> (Millis, Millis) {
         match self.starts.range(..=time).next_back() {
             Some((&last, &(next, first))) if time < next => (first, last),
@@ -121,12 +172,14 @@ impl Zoned {
         let offset = millis(self.zone.to_offset(instant));
         let local_after = |local: Millis| local - local.rem_euclid(self.every) + self.every;
         let local = local_after(time + offset);
+        let midnight = |day: Date| self.zone.to_timestamp(day.into()).expect(IN_RANGE).as_millisecond();
+        let first_after =
+            |days: &mut dyn Iterator<Item = Date>| days.map(midnight).find(|&start| start > time).expect(IN_RANGE);
+        if let Some(period) = self.period {
+            return first_after(&mut period.first_days(self.zone.to_datetime(instant).date()));
+        }
         if self.every % DAY == 0 {
-            let midnight = |step: Millis| {
-                let day = date(1970, 1, 1) + ((local + step * self.every) / DAY).days();
-                self.zone.to_timestamp(day.into()).expect(IN_RANGE).as_millisecond()
-            };
-            return (0..).map(midnight).find(|&start| start > time).expect("midnights go on");
+            return first_after(&mut (date(1970, 1, 1) + (local / DAY).days()).series((self.every / DAY).days()));
         }
         let transition = self.zone.following(instant).next();
         match transition.map(|transition| (transition.timestamp().as_millisecond(), millis(transition.offset()))) {

@@ -19,6 +19,10 @@ pub(super) struct Shape {
     pub tumbling: Option<Duration>,
     /// Windows that overlap.
     pub hopping: Option<Hopping>,
+    /// Windows of `size` that each give a result so far after `every` step.
+    pub cumulating: Option<Hopping>,
+    /// Windows by the calendar. A week starts on Monday.
+    pub calendar: Option<Period>,
     /// Windows that end when a key has had no record for this long.
     pub session: Option<Duration>,
     /// Windows align to midnight in this IANA zone. The default is UTC.
@@ -29,8 +33,17 @@ pub(super) struct Shape {
 pub(super) struct Hopping {
     /// The length of a window.
     pub size: Duration,
-    /// The time from one window's start to the next.
+    /// The time from one result to the next.
     pub every: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Period {
+    Week,
+    Month,
+    Quarter,
+    Year,
 }
 
 impl<'de, C> Deserialize<'de> for Config<C> {

@@ -1,4 +1,4 @@
-//! Tumbling and hopping windows.
+//! Windows whose bounds do not depend on the records.
 //!
 //! A record is added once, to the pane of records that count in the same windows. A window's result is the
 //! merge of its panes, so a record costs the same however many windows overlap.
@@ -87,7 +87,7 @@ impl<A: Aggregate> FixedWindows<A> {
             let own: SmallVec<[Pane<_>; 1]> = std::iter::from_fn(|| panes.pop_first_if_in(window)).collect();
             let mut state = Cow::Borrowed(&own[0].1);
             own[1..].iter().for_each(|pane| report.aggregate.merge(state.to_mut(), &pane.1));
-            report.emit(window, time, &state, cx)?;
+            report.emit(self.calendar.start(window), time, &state, cx)?;
 
             let next = self.calendar.next(window);
             for Pane((_, last), state) in own.iter().rev().filter(|pane| pane.0.1 >= next) {

@@ -1,7 +1,7 @@
-//! The standard tumbling, hopping and session windows, around an aggregate of your own. It needs the feature `windows`.
+//! The standard windows, around an aggregate of your own. It needs the feature `windows`.
 //!
-//! Implement [`Aggregate`], and export [`Windowed`] of it. Its config has the standard `window`'s keys `tumbling`,
-//! `hopping`, `session` and `timezone` beside your own, and lateness follows the same rules.
+//! Implement [`Aggregate`], and export [`Windowed`] of it. Its config has the standard `window`'s keys, such as
+//! `tumbling` and `timezone`, beside your own, and lateness follows the same rules.
 
 mod calendar;
 mod config;
@@ -48,7 +48,7 @@ pub trait Aggregate: Sized + 'static {
     /// Counts a record, once however many windows it is in.
     fn add(&self, state: &mut Self::State, input: Self::Input<'_>, cx: &Context);
 
-    /// Counts all that `other` has counted. Hopping windows are put together this way, and sessions that meet.
+    /// Counts all that `other` has counted. Windows that overlap are put together this way, and sessions that meet.
     fn merge(&self, state: &mut Self::State, other: &Self::State);
 
     /// Emits the results, if any, of a window that has closed. An error fails the pipeline.
@@ -73,20 +73,31 @@ impl<A: Aggregate> Operator for Windowed<A> {
     const MIGRATES_FROM: &[u32] = A::MIGRATES_FROM;
 
     fn open(config: Self::Config, setup: &mut Setup) -> Result<Self> {
-        let Shape { tumbling, hopping, session, timezone } = config.shape;
+        let Shape { tumbling, hopping, cumulating, calendar, session, timezone } = config.shape;
         let zone = calendar::zone(timezone.as_deref()).map_err(|error| invalid(&["timezone"], error))?;
         let aggregate = A::open(crate::config::read(&setup.config)?, setup)?;
-        let mut fixed = |setting, size, every| {
-            let calendar = Calendar::new(size, every, zone.clone()).map_err(|error| invalid(&[setting], error))?;
+        let mut fixed = |setting, calendar: Result<Calendar>| {
+            let calendar = calendar.map_err(|error| invalid(&[setting], error))?;
             Ok::<_, crate::Error>((calendar.to_string(), Windows::Fixed(FixedWindows::new(calendar, setup))))
         };
-        let (shape, windows) = match (tumbling, hopping, session) {
-            (Some(size), None, None) => fixed("tumbling", size, size)?,
-            (None, Some(Hopping { size, every }), None) => fixed("hopping", size, every)?,
-            (None, None, Some(gap)) if gap.millis() == 0 => return Err(invalid(&["session"], "the gap is zero")),
-            (None, None, Some(gap)) => (format!("sessions of {gap}"), Windows::Sessions(Sessions::new(gap, setup))),
-            _ => bail!("expected exactly one of `tumbling`, `hopping` and `session`"),
+        let (shape, windows) = match (tumbling, hopping, cumulating, calendar, session) {
+            (Some(size), None, None, None, None) => fixed("tumbling", Calendar::new(size, size, zone))?,
+            (None, Some(Hopping { size, every }), None, None, None) => {
+                fixed("hopping", Calendar::new(size, every, zone))?
+            }
+            (None, None, Some(Hopping { size, every }), None, None) => {
+                fixed("cumulating", Calendar::cumulating(size, every, zone))?
+            }
+            (None, None, None, Some(period), None) => fixed("calendar", Ok(Calendar::of(period, zone)))?,
+            (None, None, None, None, Some(gap)) if gap.millis() == 0 => {
+                return Err(invalid(&["session"], "the gap is zero"));
+            }
+            (None, None, None, None, Some(gap)) => {
+                (format!("sessions of {gap}"), Windows::Sessions(Sessions::new(gap, setup)))
+            }
+            _ => bail!("expected exactly one of `tumbling`, `hopping`, `cumulating`, `calendar` and `session`"),
         };
+        setup.allow_no_key();
         setup.state_depends_on(format!("{shape}: {}", setup.state_settings()));
         Ok(Self { windows, report: Report::new(setup.key(), aggregate)? })
     }

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{root, tools};
 
-pub const STANDARD: [&str; 4] = ["dedup", "filter", "lookup", "window"];
+pub const STANDARD: [&str; 5] = ["dedup", "filter", "lookup", "transform", "window"];
 pub const EXAMPLES: [&str; 4] = ["mask", "top-n", "totals", "unpaid"];
 const FOR_TESTS: [&str; 5] = ["misbehave", "rewrite", "running-total", "running-total-two-way", "running-total-v2"];
 /// In `plugins/built`: the hash of the sources that the components there were built from.

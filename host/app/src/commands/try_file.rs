@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use weir_core::{
     batch::{Batch, Stage},
-    pipeline::{self, Pipeline},
+    pipeline::{self, Format, Pipeline},
     spelling,
 };
 use weir_engine::{
@@ -33,7 +33,7 @@ use crate::{
 pub struct Args {
     /// The pipeline file
     pipeline: PathBuf,
-    /// The records, one value a line; - for standard input
+    /// The records: JSON Lines, an array of objects, or pretty-printed objects; - for standard input
     #[arg(required_unless_present = "sample")]
     file: Option<PathBuf>,
     /// In place of a file, the last N records of the source topics. Nothing is committed or written
@@ -45,6 +45,9 @@ pub struct Args {
     /// The source topic that the records stand for, or to sample [default: the first, or all]
     #[arg(long, value_name = "NAME")]
     topic: Option<String>,
+    /// Take each line as one record, whatever the file looks like
+    #[arg(long)]
+    lines: bool,
     /// In place of the results, show each record after each operator
     #[arg(long)]
     trace: bool,
@@ -67,8 +70,12 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
     let (partitions, mut input): (_, Box<dyn Input>) = match &args.file {
         Some(path) => {
             let topics = if args.envelopes { 0..pipeline.source.topics.len() } else { topic..topic + 1 };
+            let is_json = !args.lines && (args.envelopes || pipeline.source.topics[topic].format == Format::Json);
             let (envelopes, step) = (args.envelopes.then_some((pipeline, topic)), None);
-            (offline::partitions(pipeline, topics), Box::new(FileInput { lines: Lines::open(path)?, envelopes, step }))
+            (
+                offline::partitions(pipeline, topics),
+                Box::new(FileInput { lines: Lines::open(path, is_json)?, envelopes, step }),
+            )
         }
         None => {
             sampled =

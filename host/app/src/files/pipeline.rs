@@ -8,12 +8,16 @@ use weir_core::{
     field::Field,
     pipeline::{
         self, ANY_TOPIC, Cache, DeadLetters, ForeignOffsets, Format, Limits, Logged, Mistake, Operator, Pipeline, Sink,
-        Source, Start, Table, TimeRules, TimeUnit, Tolerance, Topic,
+        Source, Start, Table, TimeRules, Tolerance, Topic,
     },
     plugin::split_reference,
     spelling,
 };
-use weir_wit::{Cell, key::MAX_FIELDS};
+use weir_wit::{
+    Cell,
+    key::MAX_FIELDS,
+    time::{Spelling, TimeUnit},
+};
 
 use super::{Document, Result, Setting};
 
@@ -224,8 +228,8 @@ pub fn start(setting: &Setting, time: &TimeRules) -> Result<Start> {
 }
 
 fn moment(setting: &Setting, time: &TimeRules) -> Result<Millis> {
-    let rules = TimeRules { timezone: time.timezone.clone(), ..TimeRules::default() };
-    weir_formats::time::parse(Cell::text(setting.text()?.trim()), &rules).map_err(|why| {
+    let rules = Spelling { timezone: time.spelling.timezone.clone(), ..Spelling::default() };
+    weir_wit::time::parse(Cell::text(setting.text()?.trim()), &rules).map_err(|why| {
         setting.mistake(format!("the time {why}. Here it is simplest to write it in full, as in 2027-01-02T10:00:00Z"))
     })
 }
@@ -250,17 +254,19 @@ fn redis_url(url: Setting) -> Result<String> {
 }
 
 fn time(setting: Setting) -> Result<TimeRules> {
-    const UNITS: [(&str, TimeUnit); 4] =
-        [("s", TimeUnit::Seconds), ("ms", TimeUnit::Millis), ("us", TimeUnit::Micros), ("ns", TimeUnit::Nanos)];
-    let keys = setting.keys(&["field", "delay", "unit", "timezone", "max_ahead", "idle", "advance_when_quiet"])?;
+    let keys =
+        setting.keys(&["field", "delay", "format", "unit", "timezone", "max_ahead", "idle", "advance_when_quiet"])?;
     let default = TimeRules::default();
     Ok(TimeRules {
         field: keys.optional("field", field)?,
-        unit: keys.optional("unit", |unit| unit.choice("unit", &UNITS))?,
-        timezone: keys.optional("timezone", |zone| {
-            jiff::tz::TimeZone::get(zone.text()?.trim())
-                .map_err(|_| zone.expected("an IANA time zone, such as UTC or Europe/Paris"))
-        })?,
+        spelling: Spelling {
+            unit: keys.optional("unit", |unit| unit.choice("unit", &TimeUnit::NAMES))?,
+            timezone: keys
+                .optional("timezone", |zone| weir_wit::time::zone(&zone.text()?).map_err(|why| zone.mistake(why)))?,
+            format: keys.optional("format", |format| {
+                weir_wit::time::check_format(&format.text()?).map_err(|why| format.mistake(why)).and(format.text())
+            })?,
+        },
         delay: keys.or("delay", default.delay, |delay| delay.millis())?,
         max_ahead: keys.or("max_ahead", default.max_ahead, |limit| limit.millis())?,
         idle: keys.or("idle", default.idle, |idle| idle.duration_above_zero())?,

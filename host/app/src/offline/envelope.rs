@@ -9,12 +9,15 @@ use weir_core::{
     Millis,
     batch::{self, Arena, Origin, Span},
     checkpoint::Offset,
-    pipeline::{Pipeline, TimeRules, TimeUnit},
+    pipeline::Pipeline,
     spelling,
 };
 use weir_engine::offline::{Record, Step};
 use weir_formats::json::minify;
-use weir_wit::{Cell, Kind};
+use weir_wit::{
+    Cell, Kind,
+    time::{Spelling, TimeUnit},
+};
 
 const KEYS: [&str; 9] =
     ["$value", "$text", "$hex", "$key", "$headers", "$topic", "$timestamp", "$watermark", "$upgrade"];
@@ -43,7 +46,7 @@ pub fn parse(pipeline: &Pipeline, default_topic: usize, number: i64, line: &[u8]
             "$watermark" | "$upgrade" if members.len() > 1 => bail!("`{key}` takes a line of its own"),
             "$watermark" => {
                 return Ok(Some(Step::Watermark(
-                    time(json, &pipeline.source.topics[default_topic].time).map_err(in_key)?,
+                    time(json, &pipeline.source.topics[default_topic].time.spelling).map_err(in_key)?,
                 )));
             }
             "$upgrade" => return Ok(None),
@@ -53,7 +56,7 @@ pub fn parse(pipeline: &Pipeline, default_topic: usize, number: i64, line: &[u8]
             "$key" => record.key = text().ok().map(Vec::from),
             "$topic" => record.origin.partition = super::topic_index(pipeline, &text()?).map_err(Error::msg)? as u32,
             "$timestamp" => {
-                let rules = TimeRules { unit: Some(TimeUnit::Millis), ..TimeRules::default() };
+                let rules = Spelling { unit: Some(TimeUnit::Millis), ..Spelling::default() };
                 record.timestamp = Some(time(json, &rules).map_err(in_key)?);
             }
             "$headers" => {
@@ -77,9 +80,9 @@ fn text(json: &RawValue) -> Option<String> {
     serde_json::from_str(json.get()).unwrap_or_else(|_| Some(json.get().to_owned()))
 }
 
-fn time(json: &RawValue, rules: &TimeRules) -> Result<Millis> {
+fn time(json: &RawValue, rules: &Spelling) -> Result<Millis> {
     let text = text(json).context("expected a time")?;
-    weir_formats::time::parse(Cell::text(&text), rules).map_err(|why| anyhow::anyhow!("the time {why}"))
+    weir_wit::time::parse(Cell::text(&text), rules).map_err(|why| anyhow::anyhow!("the time {why}"))
 }
 
 /// A record with its key and headers, and its side output if that is given.

@@ -46,7 +46,7 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
         } else if plan.timed {
             let timestamp = batch.records[record as usize].timestamp;
             let event = match plan.time_columns[index].zip(topic.time.field.as_ref()) {
-                Some((column, field)) => weir_formats::time::parse(batch.cell(record, column), &topic.time)
+                Some((column, field)) => weir_wit::time::parse(batch.cell(record, column), &topic.time.spelling)
                     .map_err(|why| format!("the time in `{field}` {why}")),
                 None if timestamp != NO_TIMESTAMP && EVENT_TIMES.contains(&timestamp) => Ok(timestamp),
                 None => Err("it has no usable Kafka timestamp, and `time.field` is not set".into()),

@@ -136,7 +136,8 @@ impl OperatorPlan {
         let opened = open(&plugin, &pipeline.name, &spec, &config)
             .map_err(|error| Mistake::new(["plugin"], format!("it failed to open: {error}")))?;
         let (_, needs) = opened.map_err(|mistake| mistake.within(["config"]))?;
-        if needs.key && spec.key.is_empty() {
+        let is_one_group = needs.key && spec.key.is_empty();
+        if is_one_group && !needs.allows_no_key {
             let message =
                 format!("the key `key` is missing: `{}` keeps its state by key, such as `key: order_id`", spec.plugin);
             return Err(Mistake::new([""; 0], message));
@@ -155,7 +156,8 @@ impl OperatorPlan {
                 field => Ok(columns.of(Some(field), Some(index))),
             };
         let key_of = |fields: &Vec<Field>| fields.iter().map(|field| column_of("key", Ok(field.clone()))).collect();
-        let key_columns: Vec<Vec<usize>> = spec.key.iter().map(key_of).collect::<Result<_, _>>()?;
+        let key_fields = if is_one_group { vec![Vec::new(); pipeline.source.topics.len()] } else { spec.key.clone() };
+        let key_columns: Vec<Vec<usize>> = key_fields.iter().map(key_of).collect::<Result<_, _>>()?;
         let mut named = |fields: &[String]| {
             fields.iter().map(|field| column_of("config", field.parse())).collect::<Result<Vec<_>, _>>()
         };
@@ -185,7 +187,7 @@ impl OperatorPlan {
 
         // Without a key of its own, an operator keeps the shards of the one before.
         let names = |fields: &Vec<Field>| fields.iter().map(Field::to_string).collect();
-        let own_key = pipeline.source.topics.iter().map(|topic| topic.name.clone()).zip(spec.key.iter().map(names));
+        let own_key = pipeline.source.topics.iter().map(|topic| topic.name.clone()).zip(key_fields.iter().map(names));
         let inherited = previous.filter(|_| key.is_none()).map(|previous| previous.meaning.key.clone());
         let sharded_by = inherited.unwrap_or_else(|| own_key.collect());
         let meaning = StateMeaning {

@@ -1,10 +1,28 @@
 //! Conditions, and their value for a record in SQL's logic, where None is "unknown".
 
+mod parser;
+
 use std::cmp::Ordering;
 
-use weir_sdk::prelude::*;
+use crate::prelude::*;
 
-pub enum Condition {
+/// A condition as in SQL, such as `amount >= 50 and status <> 'test'`, for a config to give. The standard `filter` is one.
+pub struct Condition(Logic);
+
+impl Condition {
+    /// Reads it, and asks for its fields.
+    pub fn parse(text: &str, setup: &mut Setup) -> Result<Self> {
+        parser::parse(text, setup).map(Self)
+    }
+
+    /// Whether it is true of the record, and neither false nor unknown. It is an error if a field is of the wrong type.
+    #[inline]
+    pub fn holds(&self, cx: &Context) -> Result<bool> {
+        Ok(self.0.evaluate(cx)? == Some(true))
+    }
+}
+
+enum Logic {
     Compare(Operand, Comparison, Operand),
     IsNull(Operand),
     Not(Box<Self>),
@@ -13,16 +31,16 @@ pub enum Condition {
 }
 
 /// Whether an ordering meets it.
-pub type Comparison = fn(Ordering) -> bool;
+type Comparison = fn(Ordering) -> bool;
 
 #[derive(Clone)]
-pub enum Operand {
+enum Operand {
     Field { field: Field, name: String },
     Literal { kind: Kind, text: String, number: Option<Decimal> },
 }
 
-impl Condition {
-    pub fn evaluate(&self, cx: &Context) -> Result<Option<bool>> {
+impl Logic {
+    fn evaluate(&self, cx: &Context) -> Result<Option<bool>> {
         match self {
             Self::Compare(left, comparison, right) => Ok(compare(left, right, cx)?.map(comparison)),
             Self::IsNull(operand) => Ok(Some(operand.read(cx).0.is_null())),
@@ -34,7 +52,7 @@ impl Condition {
 }
 
 /// `and` and `or`. One condition can decide, and then neither an unknown nor an error in another matters.
-fn first_that_is(deciding: bool, conditions: &[Condition], cx: &Context) -> Result<Option<bool>> {
+fn first_that_is(deciding: bool, conditions: &[Logic], cx: &Context) -> Result<Option<bool>> {
     let mut otherwise = Ok(Some(!deciding));
     for condition in conditions {
         match condition.evaluate(cx) {

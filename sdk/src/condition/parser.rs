@@ -11,9 +11,8 @@
 
 use std::cmp::Ordering;
 
-use weir_sdk::{Error, prelude::*};
-
-use crate::condition::{Comparison, Condition, Operand};
+use super::{Comparison, Logic, Operand};
+use crate::{Error, prelude::*};
 
 const MAX_DEPTH: usize = 64;
 const KEYWORDS: [&str; 6] = ["and", "or", "not", "in", "is", "between"];
@@ -29,7 +28,7 @@ const COMPARISONS: [(&str, Comparison); 8] = [
     (">", Ordering::is_gt),
 ];
 
-pub fn parse(text: &str, setup: &mut Setup) -> Result<Condition> {
+pub(super) fn parse(text: &str, setup: &mut Setup) -> Result<Logic> {
     let mut parser = Parser { text, rest: text.trim_start(), depth: 0, setup };
     let condition = parser.or()?;
     if parser.rest.is_empty() { Ok(condition) } else { Err(parser.expected("`and`, `or` or the end")) }
@@ -43,20 +42,20 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn or(&mut self) -> Result<Condition> {
-        self.joined("or", Self::and, Condition::Any)
+    fn or(&mut self) -> Result<Logic> {
+        self.joined("or", Self::and, Logic::Any)
     }
 
-    fn and(&mut self) -> Result<Condition> {
-        self.joined("and", Self::not, Condition::All)
+    fn and(&mut self) -> Result<Logic> {
+        self.joined("and", Self::not, Logic::All)
     }
 
     fn joined(
         &mut self,
         keyword: &str,
-        part: fn(&mut Self) -> Result<Condition>,
-        join: fn(Vec<Condition>) -> Condition,
-    ) -> Result<Condition> {
+        part: fn(&mut Self) -> Result<Logic>,
+        join: fn(Vec<Logic>) -> Logic,
+    ) -> Result<Logic> {
         let mut parts = vec![part(self)?];
         while self.keyword(keyword) {
             parts.push(part(self)?);
@@ -64,11 +63,11 @@ impl<'a> Parser<'a> {
         Ok(if parts.len() == 1 { parts.remove(0) } else { join(parts) })
     }
 
-    fn not(&mut self) -> Result<Condition> {
+    fn not(&mut self) -> Result<Logic> {
         self.depth += 1;
         ensure!(self.depth <= MAX_DEPTH, "the condition is nested more than {MAX_DEPTH} deep");
         let condition = if self.keyword("not") {
-            Condition::Not(Box::new(self.not()?))
+            Logic::Not(Box::new(self.not()?))
         } else if self.symbol("(") {
             let inner = self.or()?;
             self.require(Self::symbol, ")")?;
@@ -80,9 +79,9 @@ impl<'a> Parser<'a> {
         Ok(condition)
     }
 
-    fn predicate(&mut self) -> Result<Condition> {
+    fn predicate(&mut self) -> Result<Logic> {
         let left = self.operand()?;
-        let against = |comparison, right| Condition::Compare(left.clone(), comparison, right);
+        let against = |comparison, right| Logic::Compare(left.clone(), comparison, right);
         if let Some(&(_, comparison)) = COMPARISONS.iter().find(|(symbol, _)| self.symbol(symbol)) {
             if self.word().eq_ignore_ascii_case("null") {
                 return Err(self.at("a comparison with null is never true: write `is null` or `is not null`"));
@@ -93,7 +92,7 @@ impl<'a> Parser<'a> {
         let negated = self.keyword("not");
         let condition = if is {
             self.require(Self::keyword, "null")?;
-            Condition::IsNull(left)
+            Logic::IsNull(left)
         } else if self.keyword("in") {
             self.require(Self::symbol, "(")?;
             let mut options = vec![against(Ordering::is_eq, self.operand()?)];
@@ -101,17 +100,17 @@ impl<'a> Parser<'a> {
                 options.push(against(Ordering::is_eq, self.operand()?));
             }
             self.require(Self::symbol, ")")?;
-            Condition::Any(options)
+            Logic::Any(options)
         } else if self.keyword("between") {
             let low = against(Ordering::is_ge, self.operand()?);
             self.require(Self::keyword, "and")?;
-            Condition::All(vec![low, against(Ordering::is_le, self.operand()?)])
+            Logic::All(vec![low, against(Ordering::is_le, self.operand()?)])
         } else if negated {
             return Err(self.expected("`in` or `between`"));
         } else {
             against(Ordering::is_eq, literal(Kind::Bool, "true"))
         };
-        Ok(if negated { Condition::Not(Box::new(condition)) } else { condition })
+        Ok(if negated { Logic::Not(Box::new(condition)) } else { condition })
     }
 
     fn operand(&mut self) -> Result<Operand> {
