@@ -57,6 +57,13 @@ impl User {
     }
 }
 
+/// Cargo unpacks and builds a registry's crate once for each version, even one of the registry that `cargo package` makes
+/// up, whose folders start with a dash.
+fn forget_earlier_packages() -> Result<()> {
+    let script = r#"rm -rf "$0"/registry/*/-*/weir-* target/packaged/debug/.fingerprint/weir-*"#;
+    tools::run(Command::new("sh").current_dir(root()).args(["-c", script]).arg(tools::cargo_home())).map(drop)
+}
+
 /// With a target folder of its own that lasts, so that a rerun builds only Weir's crates.
 fn cargo(target: &str) -> Command {
     let mut cargo = Command::new("cargo");
@@ -166,6 +173,7 @@ fn the_archive_works_where_it_is_unpacked_with_tls_scram_and_every_codec() -> Re
 #[ignore = "slow: ./x test --all"]
 fn the_crates_are_packaged_and_build_from_their_packages() -> Result<()> {
     let crates = ["wit", "sdk", "plugins", "core", "wasm", "formats", "io", "engine", "author", "host"];
+    forget_earlier_packages()?;
     let mut cargo = cargo("packaged");
     cargo
         .current_dir(root())

@@ -58,7 +58,7 @@ pub struct Reach {
     fields: Vec<Column>,
     /// The key, headers and so on.
     envelope: Vec<Column>,
-    /// If the steps may replace the value, or read all of it.
+    /// If the steps may replace the value, read all of it, or go into it should it be an array.
     value: Option<Field>,
     is_whole: bool,
 }
@@ -84,7 +84,11 @@ impl Reach {
                 columns.push(Column { field: setup.field(&path), name, path });
             }
         }
-        let needs_value = is_whole || steps.iter().any(|step| matches!(step, Step::Select(_)));
+        let needs_value = |step: &Step| match step {
+            Step::Drop(path) | Step::Convert(path, _) => path.is_of_value,
+            step => matches!(step, Step::Select(_)),
+        };
+        let needs_value = is_whole || steps.iter().any(needs_value);
         Self { fields, envelope, value: needs_value.then(|| setup.field(VALUE)), is_whole }
     }
 }
@@ -108,12 +112,16 @@ impl<'a> Draft<'a> {
                 present.map(|(column, value)| ((&*column.name).into(), Node::Given(column.field, value))).collect(),
             )
         };
-        let whole = reach.value.filter(|_| reach.is_whole).map(|field| Node::Given(field, cx.get(field)));
+        let original = reach.value.map(|field| cx.get(field));
+        // An array has no top-level fields, and a mask must not pass it by.
+        let is_whole = reach.is_whole
+            || original.is_some_and(|value| value.kind() == Kind::Json && value.bytes().starts_with(b"["));
+        let whole = reach.value.zip(original).filter(|_| is_whole).map(|(field, value)| Node::Given(field, value));
         Self {
             value: whole.unwrap_or_else(|| object(&reach.fields)),
             envelope: object(&reach.envelope),
-            is_whole: reach.is_whole,
-            original: reach.value.map(|field| cx.get(field)),
+            is_whole,
+            original,
             reach,
         }
     }

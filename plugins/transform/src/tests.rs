@@ -65,6 +65,7 @@ fn each_step_does_its_work() {
             json!({"t": "02/01/1970"}),
             json!({"t": 86_400}),
         ),
+        (json!({"mask": {"card": "*"}}), json!([{"card": "1"}]), json!([{"card": "*"}])),
         (json!({"select": ["a"]}), json!(null), json!(null)),
         (json!({"rename": {"$value": "a"}}), json!(null), json!(null)),
     ] {

@@ -1,7 +1,7 @@
 //! Builds the workspace's plugins into components.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     sync::OnceLock,
 };
@@ -20,9 +20,7 @@ pub const HASH_FILE: &str = "sources.sha256";
 /// Writes `NAME.wasm` into the folder for each package.
 pub fn build(packages: &[&str], into: &Path) -> Result<()> {
     let target = root().join("target/plugins");
-    let cargo_home =
-        env::var_os("CARGO_HOME").map_or_else(|| env::home_dir().unwrap_or_default().join(".cargo"), PathBuf::from);
-    let registries = cargo_home.join("registry/src").read_dir().into_iter().flatten().flatten();
+    let registries = tools::cargo_home().join("registry/src").read_dir().into_iter().flatten().flatten();
     // Panic messages carry paths, which must not be this machine's.
     let remaps = registries.map(|registry| format!("--remap-path-prefix={}=crates", registry.path().display()));
     let flags: Vec<String> = remaps.chain([format!("--remap-path-prefix={}=weir", root().display())]).collect();

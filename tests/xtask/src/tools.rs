@@ -146,6 +146,10 @@ pub fn wasm_cargo() -> Result<Command> {
     })
 }
 
+pub fn cargo_home() -> PathBuf {
+    env::var_os("CARGO_HOME").map_or_else(|| env::home_dir().unwrap_or_default().join(".cargo"), PathBuf::from)
+}
+
 /// Removes what Cargo tells the programs that it runs. A build that saw it would think that it had changed.
 pub fn outside_cargo(command: &mut Command) -> &mut Command {
     let is_cargos = |name: &str| {
