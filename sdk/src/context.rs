@@ -7,7 +7,7 @@ use weir_wit::{
     batch::{Batch, Times},
 };
 
-use crate::{Field, Key, Millis, Result, Setup, SideOutput, Value};
+use crate::{Field, Key, Millis, Op, Result, Setup, SideOutput, Value};
 
 /// The record or the timer that an operator is handling, and what it can do about it.
 pub struct Context<'a> {
@@ -64,6 +64,23 @@ impl<'a> Context<'a> {
     pub fn keep(&mut self) -> Kept<'_, 'a> {
         self.out.answer.keep(self.record());
         Kept { row: self.row, cx: self }
+    }
+
+    /// What the record does to its row. None unless [`Setup::takes_changes`] said so.
+    #[inline]
+    pub fn op(&self) -> Option<Op> {
+        Op::parse(self.get(self.setup.op?).bytes())
+    }
+
+    /// Leaves the record's row out of the results. An update becomes a delete, since the row may be there from before,
+    /// and a delete or a truncate passes. Any other record is dropped.
+    #[inline]
+    pub fn exclude(&mut self) {
+        match self.op() {
+            Some(Op::Update) => _ = self.keep().set_op(Op::Delete),
+            Some(Op::Delete | Op::Truncate) => _ = self.keep(),
+            _ => {}
+        }
     }
 
     /// Makes the record a dead letter. The reason is a short word for its `weir.reason` header, such as `late`.
@@ -160,6 +177,11 @@ impl Kept<'_, '_> {
         let column = self.cx.setup.column(from) as u32;
         self.cx.out.answer.push(self.row, Change::Copy { path: path.as_bytes(), column });
         self
+    }
+
+    /// Makes it a change of this kind. A sink of rows writes a delete as a tombstone.
+    pub fn set_op(self, op: Op) -> Self {
+        self.set_cell("$op", Cell::text(op.letter()))
     }
 
     /// Removes a part, if it is there. Without its `$value` the record is a tombstone.

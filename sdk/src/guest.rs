@@ -48,10 +48,12 @@ impl<P: Package> Guest for Exported<P> {
         std::panic::set_hook(Box::new(|panic| host::log(Level::Error, &panic.to_string())));
         _ = log::set_logger(&HostLog);
         log::set_max_level(log::LevelFilter::Debug);
-        let runtime = Runtime::<P::Operator>::open(&settings.config, settings.key, settings.seed)
-            .map_err(|error| ConfigError { path: error.path, message: error.message })?;
+        let runtime =
+            Runtime::<P::Operator>::open(&settings.config, settings.key, settings.seed, host::takes_changes())
+                .map_err(|error| ConfigError { path: error.path, message: error.message })?;
         let setup = &runtime.setup;
         setup.side_outputs.iter().for_each(|name| host::declare_output(name));
+        host::declare_changes(setup.changes.1);
         if setup.allows_no_key {
             host::allow_no_key();
         }
@@ -71,7 +73,7 @@ impl<P: Package> Guest for Exported<P> {
     }
 
     fn process(batch: Vec<u8>) -> Result<Vec<u8>, String> {
-        Self::with(|runtime| Ok(runtime.process(&batch)))
+        Self::with(|runtime| runtime.process(&batch))
     }
 
     fn advance(watermark: i64) -> Result<Vec<u8>, String> {

@@ -78,17 +78,17 @@ pub use context::{Context, Kept, check_settable};
 pub use decimal::Decimal;
 pub use key::Key;
 pub use log;
-pub use operator::Operator;
+pub use operator::{Operator, stop};
 pub use schemars::{self, JsonSchema};
 pub use setup::{Counter, Field, Setup, SideOutput};
 pub use state::{KeyedState, ListState, MapState, OperatorState, Snapshot, Timers};
 pub use value::Value;
-pub use weir_wit::{END_OF_TIME, Kind, Millis, path::split as split_path};
+pub use weir_wit::{END_OF_TIME, Kind, Millis, change::Op, path::split as split_path};
 
 /// All that most plugins use.
 pub mod prelude {
     pub use crate::{
-        Context, Counter, Decimal, Duration, Field, JsonSchema, Key, KeyedState, Kind, ListState, MapState, Millis,
+        Context, Counter, Decimal, Duration, Field, JsonSchema, Key, KeyedState, Kind, ListState, MapState, Millis, Op,
         Operator, OperatorState, Result, Setup, SideOutput, Snapshot, Timers, Ttl, Value, anyhow, bail, ensure,
         invalid, log, schemars,
     };

@@ -31,7 +31,8 @@ pub trait Operator: Sized + 'static {
 
     /// Handles a record, which is dropped unless you [`keep`](Context::keep) it.
     ///
-    /// An error makes it a dead letter and takes back what was emitted for it. Changes to state stay.
+    /// An error makes it a dead letter and takes back what was emitted for it. Changes to state stay. One from
+    /// [`stop`] fails the pipeline instead.
     fn process(&mut self, input: Self::Input<'_>, cx: &mut Context) -> Result<()>;
 
     /// Handles a timer that the watermark has reached, under the key that set it. An error fails the pipeline.
@@ -39,3 +40,19 @@ pub trait Operator: Sized + 'static {
         Ok(())
     }
 }
+
+/// An error for [`Operator::process`] that fails the pipeline, for when going on without the record would be wrong.
+pub fn stop(message: impl std::fmt::Display) -> crate::Error {
+    crate::Error::new(Stop(message.to_string()))
+}
+
+#[derive(Debug)]
+pub(crate) struct Stop(String);
+
+impl std::fmt::Display for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Stop {}

@@ -27,8 +27,8 @@ pub(crate) struct Runtime<O> {
 }
 
 impl<O: Operator> Runtime<O> {
-    pub fn open(config: &str, key_fields: Vec<String>, seed: u64) -> Result<Self, ConfigError> {
-        let mut setup = Setup::new(config, key_fields, seed);
+    pub fn open(config: &str, key_fields: Vec<String>, seed: u64, takes_changes: bool) -> Result<Self, ConfigError> {
+        let mut setup = Setup::new(config, key_fields, seed, takes_changes);
         let input = InputShape::of::<O::Input<'static>>();
         setup.fields.extend(input.fields().iter().map(|&field| field.to_owned()));
         let operator = O::open(config::read(config)?, &mut setup).map_err(|error| {
@@ -37,7 +37,7 @@ impl<O: Operator> Runtime<O> {
         Ok(Self { operator, setup, input, snapshot: None })
     }
 
-    pub fn process(&mut self, batch: &[u8]) -> Vec<u8> {
+    pub fn process(&mut self, batch: &[u8]) -> Result<Vec<u8>> {
         let (batch, setup) = (Batch::new(batch), &self.setup);
         let mut out = Output::new(batch.rows());
         let key = Key { identity: &[], form: &[] };
@@ -66,11 +66,14 @@ impl<O: Operator> Runtime<O> {
             if let Err(error) =
                 input.map_err(misfit::<O::Input<'static>>).and_then(|input| self.operator.process(input, &mut cx))
             {
+                if error.is::<crate::operator::Stop>() {
+                    return Err(error);
+                }
                 cx.out.answer.truncate(before);
                 cx.reject("rejected", format_args!("{error:#}"));
             }
         }
-        self.finish(out)
+        Ok(self.finish(out))
     }
 
     pub fn advance(&mut self, watermark: Millis) -> Result<Vec<u8>> {

@@ -42,6 +42,10 @@ pub struct Setup {
     pub(crate) keyed: bool,
     pub(crate) allows_no_key: bool,
     pub(crate) timed: bool,
+    /// Whether its input is a change stream, and whether its results are.
+    pub(crate) changes: (bool, bool),
+    /// `$op`, once it has been asked for.
+    pub(crate) op: Option<Field>,
     pub(crate) fields: Vec<String>,
     pub(crate) lookups: Vec<(String, Vec<String>)>,
     pub(crate) states: Vec<(String, Rc<RefCell<dyn Stored>>)>,
@@ -52,7 +56,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn new(config: &str, key_fields: Vec<String>, seed: u64) -> Self {
+    pub(crate) fn new(config: &str, key_fields: Vec<String>, seed: u64, takes_changes: bool) -> Self {
         Self {
             config: config.to_owned(),
             hasher: KeyHasher::new(seed),
@@ -60,6 +64,8 @@ impl Setup {
             keyed: false,
             allows_no_key: false,
             timed: false,
+            changes: (takes_changes, takes_changes),
+            op: None,
             fields: Vec::new(),
             lookups: Vec::new(),
             states: Vec::new(),
@@ -162,6 +168,22 @@ impl Setup {
     /// Lets the operator have no `key` in the pipeline file. All records then have one key, and go to one shard.
     pub fn allow_no_key(&mut self) {
         self.allows_no_key = true;
+    }
+
+    /// Whether the records are changes to rows, as Debezium's are. It also asks for [`Context::op`](crate::Context::op).
+    pub fn takes_changes(&mut self) -> bool {
+        self.op = self.changes.0.then(|| self.field("$op"));
+        self.changes.0
+    }
+
+    /// Says whether the operator's results are changes, each with an [`Op`](crate::Op). By default they are as its input.
+    pub fn declare_changes(&mut self, changes: bool) {
+        self.changes.1 = changes;
+    }
+
+    /// Whether the operator's results are changes, by what has been declared so far.
+    pub fn gives_changes(&self) -> bool {
+        self.changes.1
     }
 
     /// Asks for [`Context::time`](crate::Context::time) and the watermark, as a TTL and timers do.

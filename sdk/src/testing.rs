@@ -49,8 +49,17 @@ pub struct Harness<O> {
 impl<O: Operator> Harness<O> {
     /// Opens the operator with its `config` and `key`.
     pub fn open(config: Json, key: &[&str]) -> Result<Self> {
+        Self::open_on(false, config, key)
+    }
+
+    /// The same on a change stream. A record then has members such as `$op` and `$source.lsn`.
+    pub fn open_on_changes(config: Json, key: &[&str]) -> Result<Self> {
+        Self::open_on(true, config, key)
+    }
+
+    fn open_on(changes: bool, config: Json, key: &[&str]) -> Result<Self> {
         let config = config.to_string();
-        let runtime = Runtime::open(&config, key.iter().map(|&field| field.to_owned()).collect(), 0)?;
+        let runtime = Runtime::open(&config, key.iter().map(|&field| field.to_owned()).collect(), 0, changes)?;
         crate::ensure!(
             !runtime.setup.keyed || runtime.setup.allows_no_key || !key.is_empty(),
             "the operator needs a key"
@@ -99,7 +108,7 @@ impl<O: Operator> Harness<O> {
         }
 
         let columns: Vec<Json> = columns.into_iter().map(|value| value.cloned().unwrap_or_default()).collect();
-        let answer = self.runtime.process(&batch);
+        let answer = self.runtime.process(&batch)?;
         self.apply(Answer::new(&answer, 1)?, record, &columns)
     }
 
@@ -145,7 +154,8 @@ impl<O: Operator> Harness<O> {
     pub fn restart(&mut self) -> Result<()> {
         self.checkpoint()?;
         let seed = self.chain.0.len() as u64;
-        self.runtime = Runtime::open(&self.config, self.runtime.setup.key_fields.clone(), seed)?;
+        self.runtime =
+            Runtime::open(&self.config, self.runtime.setup.key_fields.clone(), seed, self.runtime.setup.changes.0)?;
         self.next_slice = 0;
         self.chain.0.iter().try_for_each(|chunk| self.runtime.restore(chunk, O::STATE_VERSION, self.watermark))
     }
@@ -154,7 +164,11 @@ impl<O: Operator> Harness<O> {
     pub fn upgrade<New: Operator>(mut self, config: Json) -> Result<Harness<New>> {
         self.checkpoint()?;
         let key: Vec<&str> = self.runtime.setup.key_fields.iter().map(|field| &**field).collect();
-        let mut new = Harness { watermark: self.watermark, tables: self.tables, ..Harness::open(config, &key)? };
+        let mut new = Harness {
+            watermark: self.watermark,
+            tables: self.tables,
+            ..Harness::open_on(self.runtime.setup.changes.0, config, &key)?
+        };
         self.chain.0.iter().try_for_each(|chunk| new.runtime.restore(chunk, O::STATE_VERSION, self.watermark))?;
         Ok(new)
     }

@@ -17,6 +17,8 @@ use weir_rig::{
     plugins,
     proxy::{Rule, Verdict, kafka_header},
     redis::Redis,
+    registry::Registry,
+    root, tools,
     weir::Weir,
 };
 
@@ -36,6 +38,7 @@ pub struct Job {
     /// Written out at each start.
     pub pipeline: Value,
     pub redis: Redis,
+    pub registry: Registry,
     pub folder: TempDir,
 }
 
@@ -52,7 +55,15 @@ impl Job {
             "sinks": [{"kafka": {"topic": output}}],
             "checkpoint": {"interval": "50ms"},
         });
-        Ok(Self { name, input, output, pipeline, redis: Redis::start()?, folder: tempfile::tempdir()? })
+        Ok(Self {
+            name,
+            input,
+            output,
+            pipeline,
+            redis: Redis::start()?,
+            registry: Registry::start()?,
+            folder: tempfile::tempdir()?,
+        })
     }
 
     /// `weir`, through the broker's proxy. A later variable or flag can override any setting.
@@ -60,6 +71,7 @@ impl Job {
         let mut weir = Command::new(env!("CARGO_BIN_EXE_weir"));
         weir.current_dir(&self.folder).env("WEIR_PLUGINS", plugins::for_tests()).env("WEIR_REDIS", self.redis.url());
         weir.env("WEIR_KAFKA", &KAFKA.proxy.address).env("WEIR_KAFKA_CLIENT_ID", &self.name);
+        weir.env("WEIR_SCHEMA_REGISTRY", &self.registry.url);
         weir
     }
 
@@ -118,6 +130,23 @@ impl Job {
 
     pub fn write(&self, partition: i32, values: impl IntoIterator<Item: ToString>) -> Result<()> {
         KAFKA.write(&self.input, values.into_iter().map(|value| Record::new(partition, value)))
+    }
+
+    /// Makes it another pipeline on the same servers, with its own name and output.
+    pub fn rename(&mut self, suffix: &str) {
+        self.name = format!("{}-{suffix}", self.input.trim_end_matches(".in"));
+        self.output = format!("{}.out", self.name);
+        (self.pipeline["name"], self.pipeline["sinks"]) =
+            (json!(self.name), json!([{"kafka": {"topic": self.output}}]));
+    }
+
+    /// Runs `tests/rig/confluent/client.py`, and gives its lines.
+    pub fn confluent(&self, arguments: &[&str]) -> Result<Vec<Value>> {
+        let mut python = Command::new(tools::confluent_python()?);
+        python.arg("-B").arg(root().join("tests/rig/confluent/client.py")).args([&KAFKA.address, &self.registry.url]);
+        let output = python.args(arguments).output()?;
+        assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(serde_json::Deserializer::from_slice(&output.stdout).into_iter().collect::<Result<_, _>>()?)
     }
 
     /// The committed results, by partition and then in order.

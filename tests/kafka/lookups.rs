@@ -124,3 +124,44 @@ fn a_redis_that_is_loading_its_data_is_waited_for() -> Result<()> {
     assert_eq!(rows(&job)?, vec![format!("\"{filler}\""); 300]);
     Ok(())
 }
+
+#[test]
+fn a_cached_row_is_dropped_when_redis_says_that_it_has_changed() -> Result<()> {
+    let job = looking_up(json!({"key": "row:{}:v", "allow_empty": true, "cache": {"ttl": "1h", "miss_ttl": "1h"}}))?;
+    let mut weir = job.running(&[])?;
+    let mut look = || write(&job, &["a"]).and_then(|()| job.catch_up(&mut weir));
+    look()?;
+    weir_rig::wait_for("tracking", || {
+        Ok(job.redis.query::<String>(&["INFO"])?.contains("tracking_clients:1").then_some(()))
+    })?;
+    for command in
+        [&["SET", "row:a:v", "one"][..], &["SET", "row:a:v", "two"], &["FLUSHALL"], &["SET", "row:a:v", "three"]]
+    {
+        job.redis.query::<()>(command)?;
+        look()?;
+        look()?;
+    }
+    assert_eq!(rows(&job)?.join(" "), r#"null "one" "one" "two" "two" null null "three" "three""#);
+    Ok(())
+}
+
+#[test]
+fn a_miss_is_retried_for_a_while_and_the_records_after_it_wait() -> Result<()> {
+    let job = looking_up(json!({"key": "row:{}", "retry": "6s"}))?;
+    job.redis.query::<()>(&["SET", "row:there", "there"])?;
+    let mut weir = job.running(&[])?;
+    write(&job, &["later", "never", "there"])?;
+    let misses = || {
+        anyhow::Ok(
+            job.redis
+                .query::<String>(&["INFO", "stats"])?
+                .lines()
+                .find_map(|line| line.strip_prefix("keyspace_misses:")?.parse::<u32>().ok()),
+        )
+    };
+    weir.until("some retries", || Ok(misses()?.filter(|&misses| misses > 20)))?;
+    job.redis.query::<()>(&["SET", "row:later", "later"])?;
+    job.catch_up(&mut weir)?;
+    assert_eq!(rows(&job)?, ["\"later\"", "null", "\"there\""]);
+    Ok(())
+}

@@ -1,7 +1,9 @@
 //! Tests of the `weir` binary on Apache Kafka and Redis.
 
 mod cases;
+mod changes;
 mod crashes;
+mod formats;
 mod job;
 mod lookups;
 mod offsets;
@@ -11,5 +13,6 @@ mod recovery;
 mod sample;
 mod savepoints;
 mod serve;
+mod sinks;
 mod time;
 mod upgrades;

@@ -3,6 +3,7 @@
 mod authors;
 mod case_runner;
 mod cases;
+mod changes;
 mod files;
 mod outputs;
 mod plugins;

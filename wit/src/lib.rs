@@ -4,6 +4,7 @@
 pub mod answer;
 pub mod batch;
 mod cell;
+pub mod change;
 pub mod duration;
 pub mod key;
 pub mod path;

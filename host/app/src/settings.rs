@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use tracing::Level;
 use weir_engine::{Host, Library, Workers};
-use weir_io::{kafka, redis::Redis};
+use weir_io::{kafka, redis::Redis, registry::Registry};
 
 use crate::files::{Document, Setting};
 
@@ -25,6 +25,12 @@ pub struct HostFlags {
     /// The Redis for offsets, and for tables that name no other [default: redis://localhost:6379]
     #[arg(long, global = true, env = "WEIR_REDIS", hide_env_values = true, value_name = "URL")]
     redis: Option<String>,
+    /// The schema registry, with any USER:PASSWORD@ in it; or several, with commas
+    #[arg(long, global = true, env = "WEIR_SCHEMA_REGISTRY", hide_env_values = true, value_name = "URL")]
+    schema_registry: Option<String>,
+    /// A bearer token for it
+    #[arg(long, global = true, env = "WEIR_SCHEMA_REGISTRY_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    schema_registry_token: Option<String>,
     /// The folder for checkpoints [default: weir-state]
     #[arg(long, global = true, env = "WEIR_STATE", value_name = "FOLDER")]
     state: Option<String>,
@@ -60,6 +66,8 @@ pub struct Settings {
     kafka: String,
     kafka_properties: BTreeMap<String, String>,
     redis: String,
+    schema_registry: Option<String>,
+    schema_registry_token: Option<String>,
     pub state: String,
     plugins: PathBuf,
     threads: usize,
@@ -98,6 +106,8 @@ impl Settings {
             serve,
             kafka: flags.kafka.or(file.kafka).unwrap_or("localhost:9092".into()),
             redis: flags.redis.or(file.redis).unwrap_or("redis://localhost:6379".into()),
+            schema_registry: flags.schema_registry.or(file.schema_registry),
+            schema_registry_token: flags.schema_registry_token.or(file.schema_registry_token),
             state: flags.state.or(file.state).unwrap_or("weir-state".into()),
             plugins: plugins.unwrap_or("plugins".into()),
             plugin_memory: match flags.plugin_memory.or(file.plugin_memory) {
@@ -129,10 +139,17 @@ impl Settings {
         Ok(Arc::new(Redis::new(&self.redis).context("--redis")?))
     }
 
+    pub fn registry(&self) -> Result<Option<Arc<Registry>>> {
+        let registry =
+            self.schema_registry.as_ref().map(|urls| Registry::new(urls, self.schema_registry_token.as_deref()));
+        Ok(registry.transpose().context("--schema-registry")?.map(Arc::new))
+    }
+
     pub fn host(&self) -> Result<Host> {
         Ok(Host {
             kafka: self.kafka()?,
             redis: self.redis()?,
+            registry: self.registry()?,
             state: self.state.clone(),
             library: Arc::new(self.library()?),
             workers: self.workers()?,
@@ -145,6 +162,8 @@ fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, ServeFlags,
         "kafka",
         "kafka_properties",
         "redis",
+        "schema_registry",
+        "schema_registry_token",
         "state",
         "plugins",
         "threads",
@@ -159,6 +178,8 @@ fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, ServeFlags,
     let flags = HostFlags {
         kafka: file.optional("kafka", |servers| Ok(servers.one_or_more(|server| server.text())?.join(",")))?,
         redis: file.optional("redis", |url| url.text())?,
+        schema_registry: file.optional("schema_registry", |urls| Ok(urls.one_or_more(|url| url.text())?.join(",")))?,
+        schema_registry_token: file.optional("schema_registry_token", |token| token.text())?,
         state: file.optional("state", |folder| folder.text())?,
         plugins: file.optional("plugins", |folder| folder.parse("a folder"))?,
         threads: file.optional("threads", |count| count.parse("a number above zero"))?,

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use weir_wit::{Cell, Kind, batch::Times};
+use weir_wit::{Cell, Kind, batch::Times, change::Op};
 
-use crate::{Millis, checkpoint::Offset, replay::Return, tally::OperatorTally};
+use crate::{Millis, checkpoint::Offset, format::Form, replay::Return, schema::Schema, tally::OperatorTally};
 
 /// The largest record that Weir reads: key, value and headers.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -48,6 +48,12 @@ impl Span {
     #[inline]
     pub fn range(self) -> std::ops::Range<usize> {
         self.start as usize..self.start as usize + (self.tag >> 4) as usize
+    }
+
+    /// The same without its first bytes.
+    #[inline]
+    pub fn skip(self, bytes: usize) -> Self {
+        Self::new(self.kind(), self.start as usize + bytes, self.size() - bytes)
     }
 
     #[inline]
@@ -121,6 +127,13 @@ impl Arena {
         std::iter::from_fn(move || Some((part()?, part()?)))
     }
 
+    /// The value of the last header of this name.
+    #[inline]
+    pub fn header(&self, headers: Span, name: &str) -> Span {
+        let named = self.header_spans(headers).filter(|(own, _)| self.get(*own).bytes == name.as_bytes());
+        named.last().map_or(Span::MISSING, |(_, value)| value)
+    }
+
     pub fn headers(&self, headers: Span) -> impl Iterator<Item = Header<'_>> {
         self.header_spans(headers).map(|(name, value)| (self.get(name).bytes, self.bytes(value)))
     }
@@ -188,6 +201,18 @@ pub struct Sighting {
     pub record: u32,
     /// None if the operator removed it.
     pub after: Option<Record>,
+    pub op: Option<Op>,
+}
+
+/// A record as one sink writes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Parcel {
+    pub record: u32,
+    /// An index into the batch's `topics`.
+    pub topic: u32,
+    pub key: Span,
+    pub value: Span,
+    pub headers: Span,
 }
 
 /// Sets a field, or removes it if the value is missing.
@@ -226,6 +251,13 @@ pub struct Batch {
     pub aside: Vec<u32>,
     /// For each record whose key or headers were changed, those that it was read or made with.
     pub envelopes: Vec<Option<(Span, Span)>>,
+    /// For each record, unless it and all after it are plain.
+    pub forms: Vec<Form>,
+    pub schemas: Vec<Arc<Schema>>,
+    /// What the sinks write, in order for each topic.
+    pub parcels: Vec<Parcel>,
+    /// The name of each topic that they go to, and how many partitions it has.
+    pub topics: Vec<(String, i32)>,
     pub sightings: Vec<Sighting>,
     /// For each record, its shard in the operator that it is at.
     pub shards: Vec<u32>,
@@ -292,6 +324,43 @@ impl Batch {
     #[inline]
     pub fn set_cell(&mut self, record: u32, column: usize, span: Span) {
         self.cells[record as usize * self.width + column] = span;
+    }
+
+    #[inline]
+    pub fn form(&self, record: u32) -> Option<&Form> {
+        self.forms.get(record as usize)
+    }
+
+    #[inline]
+    pub fn form_mut(&mut self, record: u32) -> &mut Form {
+        if self.forms.len() <= record as usize {
+            self.forms.resize(self.records.len(), Form::default());
+        }
+        &mut self.forms[record as usize]
+    }
+
+    #[inline]
+    pub fn op(&self, record: u32) -> Option<Op> {
+        self.form(record)?.op
+    }
+
+    /// Whether its value is still in Avro or Protobuf.
+    #[inline]
+    pub fn is_packed(&self, record: u32) -> bool {
+        let value = self.records[record as usize].value;
+        self.form(record).is_some_and(|form| form.row == value && value.kind() == Kind::Bytes)
+    }
+
+    /// Whether an operator has set its key.
+    #[inline]
+    pub fn has_new_key(&self, record: u32) -> bool {
+        self.earlier_envelope(record).is_some_and(|(key, _)| key != self.records[record as usize].key)
+    }
+
+    /// Its index in `schemas`. It is an error if there are too many.
+    pub fn add_schema(&mut self, schema: Arc<Schema>) -> Result<u16, String> {
+        self.schemas.push(schema);
+        (self.schemas.len() - 1).try_into().map_err(|_| "its batch has over 65,536 schemas".into())
     }
 
     /// The key and the headers that the record was read or made with, if they have been changed since.

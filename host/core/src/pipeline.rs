@@ -5,7 +5,12 @@ use std::time::Duration;
 use regex::Regex;
 use weir_wit::time::Spelling;
 
-use crate::{Millis, field::Field};
+use crate::{
+    Millis,
+    field::Field,
+    format::{Format, GivenSchema, Side},
+    sink::Sink,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pipeline {
@@ -35,6 +40,8 @@ pub struct Source {
     pub names_time: bool,
 }
 
+/// Kafka's limit.
+pub const LONGEST_TOPIC: usize = 249;
 pub const ANY_TOPIC: &str = "*";
 
 /// A regular expression for a topic's whole name.
@@ -64,13 +71,17 @@ impl PartialEq for TopicPattern {
 pub struct Topic {
     pub name: String,
     pub format: Format,
+    pub key_format: Format,
+    /// By [`Side`], for records that do not name theirs.
+    pub schemas: [Option<GivenSchema>; 2],
     pub time: TimeRules,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Json,
-    Raw,
+impl Topic {
+    #[inline]
+    pub fn format_of(&self, side: Side) -> Format {
+        [self.key_format, self.format][side as usize]
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -126,6 +137,8 @@ pub struct Table {
     /// None for the host's Redis.
     pub redis: Option<String>,
     pub allow_empty: bool,
+    /// How long a record waits for a row that is missing.
+    pub retry: Millis,
     pub cache: Cache,
 }
 
@@ -168,22 +181,6 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sink {
-    /// None to discard.
-    pub topic: Option<String>,
-    /// A side output, as `ID.NAME`. None for the last operator's results.
-    pub from: Option<String>,
-}
-
-/// Such as `alerts (from payments.late)`.
-impl std::fmt::Display for Sink {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(self.topic.as_deref().unwrap_or("nowhere"))?;
-        self.from.iter().try_for_each(|from| write!(f, " (from {from})"))
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeadLetters {
     pub topic: String,
@@ -222,6 +219,11 @@ pub fn is_plain_name(name: &str) -> bool {
     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) && !["", ".", ".."].contains(&name)
 }
 
+/// Whether Kafka or some pipeline keeps the topic for itself.
+pub fn is_internal(topic: &str) -> bool {
+    topic.starts_with("__") || topic.starts_with("weir.") && (topic.ends_with(".commits") || topic.ends_with(".rows"))
+}
+
 impl Pipeline {
     pub fn commit_topic(&self) -> String {
         commit_topic(&self.name)
@@ -233,17 +235,14 @@ impl Pipeline {
         let Some(pattern) = &self.source.pattern else {
             return self.source.topics.iter().position(|own| own.name == topic);
         };
-        let is_internal = topic.starts_with("__") || topic.starts_with("weir.") && topic.ends_with(".commits");
-        (pattern.whole.is_match(topic) && !is_internal && self.outputs().all(|output| output != topic)).then_some(0)
+        let is_routed = self.sinks.iter().flat_map(Sink::topic_template).any(|template| template.matches(topic));
+        let is_own = is_routed || self.outputs().any(|output| output == topic);
+        (pattern.whole.is_match(topic) && !is_internal(topic) && !is_own).then_some(0)
     }
 
     /// The topics of its sinks and its dead letters.
     pub fn outputs(&self) -> impl Iterator<Item = &String> {
-        self.sink_topics().chain([&self.dead_letters.topic])
-    }
-
-    pub fn sink_topics(&self) -> impl Iterator<Item = &String> {
-        self.sinks.iter().flat_map(|sink| &sink.topic)
+        self.sinks.iter().flat_map(|sink| &sink.topic).chain([&self.dead_letters.topic])
     }
 
     /// For a person to read.

@@ -55,4 +55,6 @@ pub struct Needs {
     pub time: bool,
     pub state_settings: Option<String>,
     pub side_outputs: Vec<String>,
+    /// Its results are a change stream.
+    pub gives_changes: bool,
 }

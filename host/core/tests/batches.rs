@@ -3,8 +3,9 @@ use weir_core::{
     batch::{Batch, Origin, Partition, Span, Stage},
     checkpoint::Offset,
     flood::FloodGuard,
+    format::Format,
     pace::Pace,
-    pipeline::{Format, TimeRules, Tolerance, Topic},
+    pipeline::{TimeRules, Tolerance, Topic},
     time::{Activity, START_OF_TIME, Watermarks, cap},
 };
 
@@ -21,8 +22,13 @@ fn batch(records: impl IntoIterator<Item = (u32, Millis)>) -> Batch {
 
 #[test]
 fn a_record_carries_its_own_partitions_watermark_or_the_operators() {
-    let topics =
-        [Topic { name: "t".into(), format: Format::Json, time: TimeRules { delay: 10, ..Default::default() } }];
+    let topics = [Topic {
+        name: "t".into(),
+        format: Format::Json,
+        key_format: Format::Raw,
+        schemas: Default::default(),
+        time: TimeRules { delay: 10, ..Default::default() },
+    }];
     let mut watermarks = Watermarks { partitions: Vec::new(), operators: START_OF_TIME };
     let mut stamp = |records: &[(u32, Millis)], activity| {
         let mut batch = batch(records.iter().copied());

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use weir_io::{kafka, redis::Redis};
+use weir_io::{kafka, redis::Redis, registry::Registry};
 
 use crate::{Library, Workers};
 
@@ -8,6 +8,7 @@ use crate::{Library, Workers};
 pub struct Host {
     pub kafka: kafka::Settings,
     pub redis: Arc<Redis>,
+    pub registry: Option<Arc<Registry>>,
     /// The state store's location.
     pub state: String,
     pub library: Arc<Library>,
@@ -17,9 +18,16 @@ pub struct Host {
 impl Host {
     /// The same host with as many threads again, so that a slow pipeline holds up only its own.
     pub fn with_own_workers(&self) -> std::io::Result<Self> {
-        let Self { kafka, redis, state, library, workers } = self;
+        let Self { kafka, redis, registry, state, library, workers } = self;
         let workers = Workers::new(workers.threads(), workers.io().clone())?;
-        Ok(Self { kafka: kafka.clone(), redis: redis.clone(), state: state.clone(), library: library.clone(), workers })
+        Ok(Self {
+            kafka: kafka.clone(),
+            redis: redis.clone(),
+            registry: registry.clone(),
+            state: state.clone(),
+            library: library.clone(),
+            workers,
+        })
     }
 
     /// Blocks on I/O.

@@ -27,6 +27,8 @@ pub struct Offline<'a> {
     pub is_one_by_one: bool,
     /// Batches have their `sightings`, and are shown even if nothing is left of them.
     pub is_traced: bool,
+    /// Records of Avro and Protobuf topics come as the JSON that operators see.
+    pub reads_text: bool,
     /// Of all stretches so far.
     pub tally: Tally,
     workers: &'a Workers,
@@ -72,6 +74,7 @@ impl<'a> Offline<'a> {
         Self {
             is_one_by_one: false,
             is_traced: false,
+            reads_text: true,
             tally: Tally::default(),
             workers,
             partitions,
@@ -100,10 +103,12 @@ impl<'a> Offline<'a> {
         let halt = Halt::default();
         let setting = Setting {
             version: version.clone(),
-            sinks: Vec::new(),
+            outlets: Default::default(),
+            reads_text: self.reads_text,
             set_aside: Vec::new(),
             suspects: Default::default(),
             is_traced: self.is_traced,
+            started: crate::now(),
             store: self.store.clone(),
             halt: halt.clone(),
             gauges: Default::default(),

@@ -3,15 +3,22 @@
 use weir_core::{
     batch::{Batch, NO_TIMESTAMP, Span},
     field::Field,
-    pipeline::Format,
+    format::{Format, Side},
 };
 use weir_wit::{Cell, Kind};
 
 use crate::json::{Habits, Tree};
 
+const CHANGE_PARTS: [&str; 3] = ["op", "before", "after"];
+
 #[derive(Debug, Default)]
 pub struct Selection {
-    value: Tree,
+    pub(crate) value: Tree,
+    key: Tree,
+    /// Of a change's envelope. Its columns are its own: [`CHANGE_PARTS`], and then any others.
+    change: Tree,
+    /// Each of those that is wanted, and its column in a batch.
+    change_columns: Vec<(usize, usize)>,
     envelope: Vec<(Field, usize)>,
 }
 
@@ -31,9 +38,17 @@ enum Reach<'a> {
 impl Selection {
     pub fn new<'a>(fields: impl IntoIterator<Item = (&'a Field, usize)>) -> Self {
         let mut selection = Self::default();
+        (0..).zip(CHANGE_PARTS).for_each(|(own, name)| selection.change.insert(&[name.to_owned()], own));
         for (field, column) in fields {
             match field {
                 Field::Value(path) => selection.value.insert(path, column),
+                Field::Key(path) => selection.key.insert(path, column),
+                Field::Envelope(path) => {
+                    let usual = CHANGE_PARTS.iter().position(|name| *path == [*name]);
+                    let own = usual.unwrap_or(CHANGE_PARTS.len() + selection.change_columns.len());
+                    selection.change.insert(path, own);
+                    selection.change_columns.push((own, column));
+                }
                 _ => selection.envelope.push((field.clone(), column)),
             }
         }
@@ -49,9 +64,7 @@ impl Selection {
         format: Format,
         habits: &mut Habits<'t>,
     ) -> Result<(), String> {
-        if !self.envelope.is_empty() {
-            self.read_envelope(batch, record);
-        }
+        self.read_envelope(batch, record, habits);
         let value = &mut batch.records[record as usize].value;
         let row = &mut batch.cells[record as usize * batch.width..][..batch.width];
         if format == Format::Raw || value.kind().is_null() {
@@ -60,6 +73,22 @@ impl Selection {
         }
         *value = value.of_kind(Kind::Json);
         self.value.read(&mut batch.arena, *value, row, habits).map_err(|why| format!("the value is not JSON: {why}"))
+    }
+
+    /// Fills the columns of a change's envelope, and gives its `op`, `before` and `after`.
+    pub(crate) fn read_change<'t>(
+        &'t self,
+        batch: &mut Batch,
+        record: u32,
+        envelope: Span,
+        own: &mut Vec<Span>,
+        habits: &mut Habits<'t>,
+    ) -> Result<[Span; 3], String> {
+        own.clear();
+        own.resize(CHANGE_PARTS.len() + self.change_columns.len(), Span::MISSING);
+        self.change.read(&mut batch.arena, envelope, own, habits)?;
+        self.change_columns.iter().for_each(|&(from, to)| batch.set_cell(record, to, own[from]));
+        Ok([own[0], own[1], own[2]])
     }
 
     /// Fills the value's columns again, once the record's edits have been applied.
@@ -86,24 +115,44 @@ impl Selection {
     }
 
     /// Fills the columns that are not of the value.
-    pub fn read_envelope(&self, batch: &mut Batch, index: u32) {
-        let record = batch.records[index as usize];
+    #[inline]
+    pub fn read_envelope<'t>(&'t self, batch: &mut Batch, record: u32, habits: &mut Habits<'t>) {
+        if self.key.column.is_some() || !self.key.children.is_empty() {
+            self.read_key(batch, record, habits);
+        }
+        if !self.envelope.is_empty() {
+            self.read_rest(batch, record);
+        }
+    }
+
+    /// A key that is raw is itself as `$key`, and has fields if it happens to be JSON.
+    fn read_key<'t>(&'t self, batch: &mut Batch, record: u32, habits: &mut Habits<'t>) {
+        let decoded = batch.form(record).map(|form| form.part(Side::Key).json);
+        let decoded = decoded.filter(|&json| json != Span::MISSING && !batch.has_new_key(record));
+        let (raw, row) =
+            (batch.records[record as usize].key, &mut batch.cells[record as usize * batch.width..][..batch.width]);
+        self.key.clear_below(row);
+        let is_wanted = decoded.is_some() || !self.key.children.is_empty();
+        if is_wanted && self.key.read(&mut batch.arena, decoded.unwrap_or(raw), row, habits).is_err() {
+            self.key.clear_below(row);
+        }
+        self.key.column.filter(|_| decoded.is_none()).inspect(|&column| row[column] = raw);
+    }
+
+    fn read_rest(&self, batch: &mut Batch, index: u32) {
+        let (record, op) = (batch.records[index as usize], batch.op(index));
         let place = record.origin.map(|origin| (origin.partition as usize, origin.offset.0));
         for (field, column) in &self.envelope {
             let arena = &mut batch.arena;
             let mut number =
                 |number: i64| arena.push(Cell::new(Kind::Number, itoa::Buffer::new().format(number).as_bytes()));
             let span = match (field, place) {
-                (Field::Key, _) => record.key,
+                (Field::Op, _) if let Some(op) = op => arena.push(Cell::text(op.letter())),
                 (Field::Timestamp, _) if record.timestamp != NO_TIMESTAMP => number(record.timestamp),
                 (Field::Offset, Some((_, offset))) => number(offset),
                 (Field::Partition, Some((partition, _))) => number(batch.partitions[partition].number.into()),
                 (Field::Topic, Some((partition, _))) => arena.push(Cell::text(&batch.partitions[partition].topic_name)),
-                (Field::Header(name), _) => {
-                    let named =
-                        arena.header_spans(record.headers).filter(|(own, _)| arena.get(*own).bytes == name.as_bytes());
-                    named.last().map_or(Span::MISSING, |(_, value)| value)
-                }
+                (Field::Header(name), _) => arena.header(record.headers, name),
                 _ => Span::MISSING,
             };
             batch.set_cell(index, *column, span);

@@ -6,7 +6,7 @@ use weir_core::{
     batch::{Batch, Origin, Span},
     checkpoint::Offset,
     field::Field,
-    pipeline::Format,
+    format::Format,
 };
 use weir_formats::{
     Selection,

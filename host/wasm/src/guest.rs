@@ -20,6 +20,8 @@ pub struct Guest {
     pub last_error: Option<String>,
     pub side_outputs: Vec<String>,
     pub allows_no_key: bool,
+    /// Whether its input is a change stream, and whether its results are.
+    pub changes: (bool, bool),
     pub streams: crate::wasi::Streams,
     /// When the present minute began, and the lines logged in it.
     logged: (Instant, u32),
@@ -34,6 +36,7 @@ impl Guest {
             last_error,
             side_outputs,
             allows_no_key,
+            changes: (false, false),
             streams,
             logged: (Instant::now(), 0),
         }
@@ -73,6 +76,15 @@ impl Host for Guest {
 
     fn allow_no_key(&mut self) -> Result<()> {
         self.allows_no_key = true;
+        Ok(())
+    }
+
+    fn takes_changes(&mut self) -> Result<bool> {
+        Ok(self.changes.0)
+    }
+
+    fn declare_changes(&mut self, changes: bool) -> Result<()> {
+        self.changes.1 = changes;
         Ok(())
     }
 

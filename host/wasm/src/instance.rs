@@ -53,14 +53,22 @@ impl Instance {
     }
 
     /// The inner error is a mistake in the config.
-    pub fn open(&mut self, config: &str, key: &[String], seed: u64) -> Result<Result<Needs, Mistake>, PluginError> {
+    pub fn open(
+        &mut self,
+        config: &str,
+        key: &[String],
+        seed: u64,
+        takes_changes: bool,
+    ) -> Result<Result<Needs, Mistake>, PluginError> {
+        self.store.data_mut().changes = (takes_changes, takes_changes);
         let settings = wit::Settings { config: config.to_owned(), key: key.to_vec(), seed };
         Ok(match self.call(|operator, store| operator.call_open(store, &settings))? {
             Ok(wit::Needs { key, fields, lookups, time, state_settings }) => {
                 let lookups = lookups.into_iter().map(|lookup| (lookup.table, lookup.by)).collect();
-                let (side_outputs, allows_no_key) =
-                    (self.store.data().side_outputs.clone(), self.store.data().allows_no_key);
-                Ok(Needs { key, allows_no_key, fields, lookups, time, state_settings, side_outputs })
+                let guest = self.store.data();
+                let (side_outputs, allows_no_key, gives_changes) =
+                    (guest.side_outputs.clone(), guest.allows_no_key, guest.changes.1);
+                Ok(Needs { key, allows_no_key, fields, lookups, time, state_settings, side_outputs, gives_changes })
             }
             Err(error) => Err(Mistake::new(error.path, printable(&error.message))),
         })

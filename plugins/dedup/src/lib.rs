@@ -1,17 +1,29 @@
-//! Keeps the first record of each key, and drops its repeats until the TTL has passed.
+//! Keeps the first record of each key until the TTL has passed; or of changes and versions, each that is the newest yet.
 
+mod history;
+mod newest;
+mod position;
+
+use newest::Newest;
 use serde::Deserialize;
 use weir_sdk::prelude::*;
 
 struct Dedup {
-    seen: KeyedState<()>,
+    rule: Rule,
     key: Vec<String>,
+}
+
+enum Rule {
+    First(KeyedState<()>),
+    Newest(Box<Newest>),
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct Config {
-    /// How long after a kept record its key counts as a repeat, in stream time; or `forever`.
+    /// How long after a kept record its key is remembered, in stream time; or `forever`.
     ttl: Ttl,
+    /// A field, such as a version or a time. A record is then kept if it has the highest yet for its key.
+    newest: Option<String>,
 }
 
 impl Operator for Dedup {
@@ -19,16 +31,24 @@ impl Operator for Dedup {
     type Input<'a> = ();
 
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
-        // Each entry has its own expiry, so any TTL can take over from any other.
-        setup.state_depends_on("");
-        Ok(Self { seen: setup.keyed("seen", config.ttl), key: setup.key() })
+        let rule = if setup.takes_changes() || config.newest.is_some() {
+            Rule::Newest(Box::new(Newest::open(config.newest, config.ttl, setup)))
+        } else {
+            // Each entry has its own expiry, so any TTL can take over from any other.
+            setup.state_depends_on("");
+            Rule::First(setup.keyed("seen", config.ttl))
+        };
+        Ok(Self { rule, key: setup.key() })
     }
 
     fn process(&mut self, (): (), cx: &mut Context) -> Result<()> {
-        if let Some(field) = cx.key().first_null() {
-            bail!("the key field `{}` is null or missing", self.key[field]);
-        }
-        if self.seen.set_if_absent(cx, ()) {
+        let is_kept = match (cx.key().first_null(), &mut self.rule) {
+            (None, Rule::First(seen)) => seen.set_if_absent(cx, ()),
+            (None, Rule::Newest(newest)) => newest.judge(cx)?,
+            (Some(_), Rule::Newest(newest)) if cx.op() == Some(Op::Truncate) => newest.judge(cx)?,
+            (Some(field), _) => bail!("the key field `{}` is null or missing", self.key[field]),
+        };
+        if is_kept {
             cx.keep();
         }
         Ok(())
@@ -36,3 +56,6 @@ impl Operator for Dedup {
 }
 
 weir_sdk::export!(Dedup);
+
+#[cfg(test)]
+mod tests;

@@ -17,12 +17,19 @@ impl Operator for Filter {
     type Input<'a> = ();
 
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
-        Condition::parse(&config.condition, setup).map(Self).map_err(|error| invalid(&["where"], error))
+        let condition = Condition::parse(&config.condition, setup).map_err(|error| invalid(&["where"], error))?;
+        // A condition on `$op` chooses among changes, and any other among rows.
+        if !condition.reads("$op") {
+            setup.takes_changes();
+        }
+        Ok(Self(condition))
     }
 
     fn process(&mut self, (): (), cx: &mut Context) -> Result<()> {
-        if self.0.holds(cx)? {
+        if matches!(cx.op(), Some(Op::Delete | Op::Truncate)) || self.0.holds(cx)? {
             cx.keep();
+        } else {
+            cx.exclude();
         }
         Ok(())
     }

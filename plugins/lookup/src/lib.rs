@@ -69,13 +69,15 @@ impl Operator for Lookup {
     fn open(config: Config, setup: &mut Setup) -> Result<Self> {
         let into = config.into.clone().unwrap_or_else(|| config.table.clone());
         weir_sdk::check_settable(&into).map_err(|error| invalid(&["into"], error))?;
+        setup.takes_changes();
         let by: Vec<&str> = config.by.all().iter().map(|field| &**field).collect();
         Ok(Self { row: setup.lookup(&config.table, &by), into, config })
     }
 
     fn process(&mut self, (): (), cx: &mut Context) -> Result<()> {
         match (cx.get(self.row).kind(), &self.config.missing) {
-            (Kind::Missing, Missing::Drop) => {}
+            _ if matches!(cx.op(), Some(Op::Delete | Op::Truncate)) => _ = cx.keep(),
+            (Kind::Missing, Missing::Drop) => cx.exclude(),
             (Kind::Missing, Missing::DeadLetter) => {
                 bail!("the table `{}` has no row for this `{}`", self.config.table, self.config.by.all().join("`, `"));
             }

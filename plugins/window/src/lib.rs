@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use smallvec::SmallVec;
 use weir_sdk::{
     prelude::*,
-    window::{Aggregate, BOUNDS, Window, Windowed},
+    window::{Aggregate, BOUNDS, FINAL, Window, Windowed},
 };
 
 struct Aggregates {
@@ -40,10 +40,12 @@ impl Aggregate for Aggregates {
             return Err(invalid(&["aggregates"], "expected at least one, such as `orders: count`"));
         }
         let parse = |(name, text): (&String, &String)| {
-            let call = match BOUNDS.contains(&&**name) || setup.key().contains(name) {
-                true => Err(anyhow!("the result already has a field of this name")),
-                false => syntax::parse(name, text, setup),
-            };
+            let call =
+                match BOUNDS.contains(&&**name) || name == FINAL && setup.gives_changes() || setup.key().contains(name)
+                {
+                    true => Err(anyhow!("the result already has a field of this name")),
+                    false => syntax::parse(name, text, setup),
+                };
             call.map_err(|error| invalid(&["aggregates", name], error))
         };
         let calls = config.aggregates.iter().map(parse).collect::<Result<Vec<_>>>()?;

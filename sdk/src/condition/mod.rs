@@ -7,18 +7,34 @@ use std::cmp::Ordering;
 use crate::prelude::*;
 
 /// A condition as in SQL, such as `amount >= 50 and status <> 'test'`, for a config to give. The standard `filter` is one.
-pub struct Condition(Logic);
+pub struct Condition {
+    logic: Logic,
+    /// With their names.
+    fields: Vec<(Field, String)>,
+    is_on_changes: bool,
+}
 
 impl Condition {
     /// Reads it, and asks for its fields.
     pub fn parse(text: &str, setup: &mut Setup) -> Result<Self> {
-        parser::parse(text, setup).map(Self)
+        let (logic, fields) = parser::parse(text, setup)?;
+        Ok(Self { logic, fields, is_on_changes: setup.changes.0 })
+    }
+
+    /// Whether it reads this field, such as `$op`.
+    pub fn reads(&self, field: &str) -> bool {
+        self.fields.iter().any(|(_, name)| name == field)
     }
 
     /// Whether it is true of the record, and neither false nor unknown. It is an error if a field is of the wrong type.
     #[inline]
     pub fn holds(&self, cx: &Context) -> Result<bool> {
-        Ok(self.0.evaluate(cx)? == Some(true))
+        if self.is_on_changes
+            && let Some((_, name)) = self.fields.iter().find(|(field, _)| cx.get(*field).is_unavailable())
+        {
+            bail!("`{name}` has no value: {}", weir_wit::change::PLACEHOLDER_ADVICE);
+        }
+        Ok(self.logic.evaluate(cx)? == Some(true))
     }
 }
 

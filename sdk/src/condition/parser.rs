@@ -28,10 +28,11 @@ const COMPARISONS: [(&str, Comparison); 8] = [
     (">", Ordering::is_gt),
 ];
 
-pub(super) fn parse(text: &str, setup: &mut Setup) -> Result<Logic> {
-    let mut parser = Parser { text, rest: text.trim_start(), depth: 0, setup };
+/// Also gives the fields that it reads.
+pub(super) fn parse(text: &str, setup: &mut Setup) -> Result<(Logic, Vec<(Field, String)>)> {
+    let mut parser = Parser { text, rest: text.trim_start(), depth: 0, setup, fields: Vec::new() };
     let condition = parser.or()?;
-    if parser.rest.is_empty() { Ok(condition) } else { Err(parser.expected("`and`, `or` or the end")) }
+    if parser.rest.is_empty() { Ok((condition, parser.fields)) } else { Err(parser.expected("`and`, `or` or the end")) }
 }
 
 struct Parser<'a> {
@@ -39,6 +40,7 @@ struct Parser<'a> {
     rest: &'a str,
     depth: usize,
     setup: &'a mut Setup,
+    fields: Vec<(Field, String)>,
 }
 
 impl<'a> Parser<'a> {
@@ -125,7 +127,9 @@ impl<'a> Parser<'a> {
             _ if self.keyword("true") || self.keyword("false") => return Ok(literal(Kind::Bool, &lowercase)),
             _ => self.take(word.len()).to_owned(),
         };
-        Ok(Operand::Field { field: self.setup.field(&name), name })
+        let field = self.setup.field(&name);
+        self.fields.push((field, name.clone()));
+        Ok(Operand::Field { field, name })
     }
 
     fn number(&mut self) -> Result<Operand> {

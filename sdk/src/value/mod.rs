@@ -29,6 +29,11 @@ impl<'a> Value<'a> {
         self.0.kind.is_null()
     }
 
+    /// Whether it is Debezium's stand-in for a large value that Postgres left out of an update.
+    pub fn is_unavailable(&self) -> bool {
+        weir_wit::change::is_placeholder(self.0.bytes)
+    }
+
     /// Its text, without quotes or escapes: `12.50`, `true`, `hello`, `{"a":1}`.
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {

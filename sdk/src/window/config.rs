@@ -27,6 +27,18 @@ pub(super) struct Shape {
     pub session: Option<Duration>,
     /// Windows align to midnight in this IANA zone. The default is UTC.
     pub timezone: Option<String>,
+    /// How long after its end a window takes late records, each of which corrects its result.
+    pub allowed_lateness: Option<Duration>,
+    /// How often an open window gives its result so far, if that has changed. `0` is after every record.
+    pub early: Option<Duration>,
+    /// `inserts` takes a change stream of a table that is only added to. Any other change is then a dead letter.
+    pub changes: Option<Changes>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Changes {
+    Inserts,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ mod calendar;
 mod config;
 mod fixed;
 mod report;
+mod revised;
 mod sessions;
 
 use calendar::Calendar;
@@ -14,7 +15,8 @@ pub use config::Config;
 use config::{Hopping, Shape};
 use fixed::FixedWindows;
 use report::Report;
-pub use report::{BOUNDS, Window};
+pub use report::{BOUNDS, FINAL, Window};
+use revised::{Bounds, Revised};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sessions::Sessions;
 
@@ -51,7 +53,8 @@ pub trait Aggregate: Sized + 'static {
     /// Counts all that `other` has counted. Windows that overlap are put together this way, and sessions that meet.
     fn merge(&self, state: &mut Self::State, other: &Self::State);
 
-    /// Emits the results, if any, of a window that has closed. An error fails the pipeline.
+    /// Emits the results, if any, of a window that has closed; with `early` or `allowed_lateness`, each time that they
+    /// are due. An error fails the pipeline.
     fn finish(&mut self, state: &Self::State, window: &mut Window) -> Result<()>;
 }
 
@@ -64,6 +67,7 @@ pub struct Windowed<A: Aggregate> {
 enum Windows<A: Aggregate> {
     Fixed(FixedWindows<A>),
     Sessions(Sessions<A>),
+    Revised(Revised<A>),
 }
 
 impl<A: Aggregate> Operator for Windowed<A> {
@@ -73,14 +77,22 @@ impl<A: Aggregate> Operator for Windowed<A> {
     const MIGRATES_FROM: &[u32] = A::MIGRATES_FROM;
 
     fn open(config: Self::Config, setup: &mut Setup) -> Result<Self> {
-        let Shape { tumbling, hopping, cumulating, calendar, session, timezone } = config.shape;
-        let zone = calendar::zone(timezone.as_deref()).map_err(|error| invalid(&["timezone"], error))?;
+        let Shape { tumbling, hopping, cumulating, calendar, session, timezone, allowed_lateness, early, changes } =
+            config.shape;
+        ensure!(
+            !setup.takes_changes() || changes.is_some(),
+            "its input is a change stream, and a window would count an update as another row. If the table is only added \
+             to, set `changes: inserts`"
+        );
+        let (lateness, zone) = (allowed_lateness.map_or(0, Duration::millis), calendar::zone(timezone.as_deref()));
+        let (is_revised, zone) =
+            (lateness > 0 || early.is_some(), zone.map_err(|error| invalid(&["timezone"], error))?);
+        setup.declare_changes(is_revised);
         let aggregate = A::open(crate::config::read(&setup.config)?, setup)?;
-        let mut fixed = |setting, calendar: Result<Calendar>| {
-            let calendar = calendar.map_err(|error| invalid(&[setting], error))?;
-            Ok::<_, crate::Error>((calendar.to_string(), Windows::Fixed(FixedWindows::new(calendar, setup))))
+        let fixed = |setting, calendar: Result<Calendar>| {
+            calendar.map(Bounds::Fixed).map_err(|error| invalid(&[setting], error))
         };
-        let (shape, windows) = match (tumbling, hopping, cumulating, calendar, session) {
+        let bounds = match (tumbling, hopping, cumulating, calendar, session) {
             (Some(size), None, None, None, None) => fixed("tumbling", Calendar::new(size, size, zone))?,
             (None, Some(Hopping { size, every }), None, None, None) => {
                 fixed("hopping", Calendar::new(size, every, zone))?
@@ -88,26 +100,41 @@ impl<A: Aggregate> Operator for Windowed<A> {
             (None, None, Some(Hopping { size, every }), None, None) => {
                 fixed("cumulating", Calendar::cumulating(size, every, zone))?
             }
-            (None, None, None, Some(period), None) => fixed("calendar", Ok(Calendar::of(period, zone)))?,
+            (None, None, None, Some(period), None) => Bounds::Fixed(Calendar::of(period, zone)),
             (None, None, None, None, Some(gap)) if gap.millis() == 0 => {
                 return Err(invalid(&["session"], "the gap is zero"));
             }
-            (None, None, None, None, Some(gap)) => {
-                (format!("sessions of {gap}"), Windows::Sessions(Sessions::new(gap, setup)))
-            }
+            (None, None, None, None, Some(gap)) => Bounds::Sessions(gap),
             _ => bail!("expected exactly one of `tumbling`, `hopping`, `cumulating`, `calendar` and `session`"),
         };
+        let shape = match &bounds {
+            Bounds::Fixed(calendar) => calendar.to_string(),
+            Bounds::Sessions(gap) => format!("sessions of {gap}"),
+        };
+        let revision =
+            if is_revised { format!(", revised for {}", weir_wit::duration::display(lateness)) } else { String::new() };
+        let windows = match bounds {
+            _ if is_revised => Windows::Revised(Revised::new(bounds, lateness, early.map(Duration::millis), setup)),
+            Bounds::Fixed(calendar) => Windows::Fixed(FixedWindows::new(calendar, setup)),
+            Bounds::Sessions(gap) => Windows::Sessions(Sessions::new(gap, setup)),
+        };
         setup.allow_no_key();
-        setup.state_depends_on(format!("{shape}: {}", setup.state_settings()));
-        Ok(Self { windows, report: Report::new(setup.key(), aggregate)? })
+        setup.state_depends_on(format!("{shape}{revision}: {}", setup.state_settings()));
+        Ok(Self { windows, report: Report::new(setup.key(), aggregate, is_revised)? })
     }
 
     fn process(&mut self, input: A::Input<'_>, cx: &mut Context) -> Result<()> {
+        if let Some(op @ (Op::Update | Op::Delete | Op::Truncate)) = cx.op() {
+            bail!("its `$op` is `{}`, but the window has `changes: inserts`", op.letter());
+        }
         let aggregate = &mut self.report.aggregate;
         aggregate.check(&input, cx)?;
         let closed = match &mut self.windows {
             Windows::Fixed(windows) => windows.add(aggregate, input, cx),
             Windows::Sessions(sessions) => sessions.add(aggregate, input, cx).map(|end| (end, false)),
+            Windows::Revised(windows) => {
+                windows.add(&mut self.report, input, cx).map_err(|why| crate::stop(format_args!("{why:#}")))?
+            }
         };
         if let Some((end, has_counted)) = closed {
             let [time, end, watermark] = [cx.time(), end, cx.watermark()].map(report::rfc3339);
@@ -121,6 +148,7 @@ impl<A: Aggregate> Operator for Windowed<A> {
         match &mut self.windows {
             Windows::Fixed(windows) => windows.close(time, &mut self.report, cx),
             Windows::Sessions(sessions) => sessions.close(time, &mut self.report, cx),
+            Windows::Revised(windows) => windows.on_timer(time, &mut self.report, cx),
         }
     }
 }

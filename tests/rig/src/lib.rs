@@ -3,11 +3,14 @@
 
 pub mod cases;
 pub mod connect;
+pub mod debezium;
+pub mod encoded;
 pub mod http;
 pub mod kafka;
 pub mod orders;
 pub mod proxy;
 pub mod redis;
+pub mod registry;
 pub mod secured;
 mod server;
 pub mod shapes;
@@ -19,6 +22,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+pub use server::free_port;
 pub use xtask::{plugins, root, tools};
 
 /// Asks again and again until there is an answer, for up to two minutes.

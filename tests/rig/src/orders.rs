@@ -41,6 +41,8 @@ pub struct Orders {
     pub topic: String,
     pub count: u64,
     pub shape: Shape,
+    /// Of the values.
+    pub bytes: u64,
     large: u64,
     first_seen: u64,
     all: Totals,
@@ -167,7 +169,7 @@ impl Orders {
     /// Creates the topic, and writes JSON orders of about 200 bytes, `per_second` of them in event time. One in
     /// twenty repeats the one before, in another partition. Times lag by up to 8 s.
     pub fn load(kafka: &Kafka, topic: &str, count: u64, per_second: u64, seed: u64) -> Result<Self> {
-        Self::load_shaped(kafka, topic, (count, per_second), seed, Shape::USUAL)
+        Self::load_shaped(kafka, topic, (count, per_second), seed, Shape::USUAL, &|json, _| json.into())
     }
 
     pub fn load_shaped(
@@ -176,12 +178,14 @@ impl Orders {
         (count, per_second): (u64, u64),
         seed: u64,
         shape: Shape,
+        encode: &dyn Fn(&str, u64) -> Vec<u8>,
     ) -> Result<Self> {
         kafka.create_topic(topic, shape.partitions, &[])?;
         let mut orders = Self {
             topic: topic.to_owned(),
             count,
             shape,
+            bytes: 0,
             large: 0,
             first_seen: 0,
             all: Totals::default(),
@@ -206,8 +210,9 @@ impl Orders {
             }
             orders.large += u64::from(cents >= 5000);
             (orders.all.orders, orders.all.cents) = (orders.all.orders + 1, orders.all.cents + cents);
-            let mut record =
-                Record { timestamp: Some(now), ..Record::new((index % shape.partitions as u64) as i32, &value) };
+            let (partition, encoded) = ((index % shape.partitions as u64) as i32, encode(&value, index));
+            orders.bytes += encoded.len() as u64;
+            let mut record = Record { partition, timestamp: Some(now), value: Some(encoded), ..Record::default() };
             if shape.has_envelope {
                 record.key = Some(value[13..37].into());
                 record.headers = vec![

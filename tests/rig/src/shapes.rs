@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::encoded::Encoding;
+
 /// What `window` and `chain` add up by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Windows {
@@ -24,6 +26,7 @@ pub struct Shape {
     /// Added to each trip to Redis.
     pub redis_delay: Duration,
     pub windows: Windows,
+    pub encoding: Encoding,
     /// Members that nothing reads, each with its comma, from random bits.
     pub padding: fn(&mut fastrand::Rng) -> String,
     /// Only the customer, the amount and the time, so it suits only `filter` and `window`.
@@ -45,6 +48,7 @@ impl Shape {
         products: 10_000,
         redis_delay: Duration::ZERO,
         windows: Windows::Tumbling,
+        encoding: Encoding::Json,
         padding: |_| String::new(),
         is_bare: false,
         has_text_times: false,

@@ -107,12 +107,13 @@ fn lint() -> Result<()> {
 
 fn lint_python() -> Result<()> {
     const SOURCES: &str = "examples/python";
+    const FOR_TESTS: &str = "tests/rig/confluent";
     const BINDINGS: &str = "target/python/bindings";
     _ = fs::remove_dir_all(root().join(BINDINGS));
     run(tools::componentize_py()?.args(["bindings", BINDINGS]))?;
     let ruff = || anyhow::Ok(Command::new(tools::python_with("ruff==0.17.8")?.with_file_name("ruff")));
-    run(ruff()?.args(["format", "--check", "--no-cache", SOURCES]))?;
-    run(ruff()?.args(["check", "--no-cache", SOURCES]))?;
+    run(ruff()?.args(["format", "--check", "--no-cache", SOURCES, FOR_TESTS]))?;
+    run(ruff()?.args(["check", "--no-cache", SOURCES, FOR_TESTS]))?;
     let mypy = ["-m", "mypy", "--strict", "--follow-imports=silent", "--cache-dir=target/python/mypy", SOURCES];
     run(Command::new(tools::python_with("mypy==2.5.0")?).env("MYPYPATH", BINDINGS).args(mypy))
 }

@@ -63,7 +63,12 @@ fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
 
 /// One that conda-forge has under its own name.
 pub fn program(name: &str) -> Result<PathBuf> {
-    on_path(name).map_or_else(|| Ok(conda(name, &[name])?.join(name)), Ok)
+    program_of(name, name)
+}
+
+/// One that conda-forge has in this package.
+pub fn program_of(package: &str, name: &str) -> Result<PathBuf> {
+    on_path(name).map_or_else(|| Ok(conda(package, &[package])?.join(name)), Ok)
 }
 
 /// `java`, `javac` or `mvn`, from a JDK that Kafka runs on.
@@ -109,17 +114,23 @@ pub fn jvm_peers() -> Result<String> {
     Ok(format!("{}:{libraries}", classes.display()))
 }
 
-/// A `python` that has this package from PyPI.
-pub fn python_with(package: &str) -> Result<PathBuf> {
+/// A `python` that has these packages from PyPI, which spaces separate.
+pub fn python_with(packages: &str) -> Result<PathBuf> {
     let install = |folder: &Path| {
         let has_pip = |python: &PathBuf| run(Command::new(python).args(["-c", "import ensurepip"])).is_ok();
         let python = on_path("python3")
             .filter(has_pip)
             .map_or_else(|| conda("python", &["python"]).map(|bin| bin.join("python")), Ok)?;
         run(Command::new(python).args(["-m", "venv"]).arg(folder))?;
-        run(Command::new(folder.join("bin/pip")).args(["install", "-q", package])).map(drop)
+        run(Command::new(folder.join("bin/pip")).args(["install", "-q"]).args(packages.split(' '))).map(drop)
     };
-    Ok(cached(&package.replace("==", "-"), install)?.join("bin/python"))
+    let name = packages.split(['[', '=']).next().unwrap_or_default();
+    Ok(cached(&format!("{name}-{}", hex::encode(&Sha256::digest(packages)[..4])), install)?.join("bin/python"))
+}
+
+/// One with Confluent's client, and a Protobuf compiler.
+pub fn confluent_python() -> Result<PathBuf> {
+    python_with("confluent-kafka[avro,protobuf,schemaregistry]==2.16.2 grpcio-tools")
 }
 
 /// `componentize-py`, for the contract's world.

@@ -111,7 +111,7 @@ fn multiply(steps: &[Step], operators: &[Operator], copies: usize) -> Result<Vec
 /// A field of a source record, if it is text or a number.
 fn read(record: &Record, field: &Field) -> Option<String> {
     let value: Value = match field {
-        Field::Key => String::from_utf8_lossy(record.key.as_ref()?).into(),
+        Field::Key(names) if names.is_empty() => String::from_utf8_lossy(record.key.as_ref()?).into(),
         Field::Value(names) => {
             let whole: Value = serde_json::from_slice(record.value.as_ref()?).ok()?;
             names.iter().try_fold(&whole, |value, name| value.get(name))?.clone()

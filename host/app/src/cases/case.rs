@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_core::{
     Millis,
     batch::Partition,
-    pipeline::{self, Format, Pipeline},
+    format::Format,
+    pipeline::{self, Pipeline},
 };
 use weir_engine::{
     Plan,
@@ -86,7 +87,7 @@ fn find(folder: &Path, root: &Path, name: &str) -> Option<PathBuf> {
 /// Every record gets a timestamp, so that all runs see the same.
 fn read_input(pipeline: &Pipeline, path: &Path) -> Result<(Vec<Step>, Option<usize>)> {
     let (mut lines, mut line, now) =
-        (Lines::open(path, pipeline.source.topics[0].format == Format::Json)?, Vec::new(), weir_engine::now());
+        (Lines::open(path, pipeline.source.topics[0].format != Format::Raw)?, Vec::new(), weir_engine::now());
     let (mut steps, mut upgrade_at, mut given) = (Vec::new(), None, None);
     while lines.read(&mut line)? {
         let Some(mut step) = envelope::parse(pipeline, 0, lines.number, &line).with_context(|| lines.place())? else {

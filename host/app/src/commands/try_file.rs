@@ -13,7 +13,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use weir_core::{
     batch::{Batch, Stage},
-    pipeline::{self, Format, Pipeline},
+    format::Format,
+    pipeline::{self, Pipeline},
     spelling,
 };
 use weir_engine::{
@@ -63,14 +64,15 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
     let (started, file) = (Instant::now(), PipelineFile::read(&args.pipeline)?);
     let (pipeline, workers) = (&file.pipeline, settings.workers()?);
     let topic = args.topic.as_deref().map_or(Ok(0), |name| offline::topic_index(pipeline, name)).map_err(Error::msg)?;
-    let version = with_tables(settings, file.plan(&settings.library()?)?, &args)?;
+    let version =
+        Version { registry: settings.registry()?, ..with_tables(settings, file.plan(&settings.library()?)?, &args)? };
     workers.io().block_on(version.probe())?;
 
     let sampled;
     let (partitions, mut input): (_, Box<dyn Input>) = match &args.file {
         Some(path) => {
             let topics = if args.envelopes { 0..pipeline.source.topics.len() } else { topic..topic + 1 };
-            let is_json = !args.lines && (args.envelopes || pipeline.source.topics[topic].format == Format::Json);
+            let is_json = !args.lines && (args.envelopes || pipeline.source.topics[topic].format != Format::Raw);
             let (envelopes, step) = (args.envelopes.then_some((pipeline, topic)), None);
             (
                 offline::partitions(pipeline, topics),
@@ -84,7 +86,7 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
         }
     };
     let mut offline = Offline::new(&workers, partitions);
-    (offline.is_traced, offline.is_one_by_one) = (args.trace, args.trace);
+    (offline.is_traced, offline.is_one_by_one, offline.reads_text) = (args.trace, args.trace, args.file.is_some());
 
     let (mut reader_left, steps) = (false, args.restore_every.map_or(usize::MAX, NonZero::get));
     loop {

@@ -109,7 +109,6 @@ fn connects_own(config: &Flat, key: &str, text: &str) -> Option<Meaning> {
     let is = |key: &str, word: &str| config.get(key).is_some_and(|text| same_word(text, word));
     let flag = if is(key, "true") || is(key, "false") { Ok(None) } else { Err("expected true or false") };
     let converter = text.rsplit('.').next().unwrap_or_default();
-    let is_bytes = ["StringConverter", "ByteArrayConverter"].contains(&converter);
     Some(match key {
         "tasks.max" => text.parse::<std::num::NonZeroU32>().map(|_| None).or(Err("expected a number above zero")),
         // They are for a step that may succeed if it is tried again. Weir has none but outages, which it waits out.
@@ -123,23 +122,29 @@ fn connects_own(config: &Flat, key: &str, text: &str) -> Option<Meaning> {
         "errors.deadletterqueue.context.headers.enable" if is(key, "false") => {
             Err("Weir always writes these headers, since a replay needs them")
         }
-        "value.converter.schemas.enable" if is(key, "true") => {
-            Err("Weir does not read Connect's envelope of schema and payload")
-        }
         "errors.log.enable"
         | "errors.log.include.messages"
         | "errors.deadletterqueue.context.headers.enable"
         | "tasks.max.enforce"
         | "key.converter.schemas.enable"
         | "value.converter.schemas.enable" => flag,
-        "key.converter" if is_bytes => Ok(None),
-        "key.converter" => Err("keys are read as they are: give StringConverter or ByteArrayConverter"),
-        "value.converter" if is_bytes => Ok(Some((["source", "format"], "raw"))),
-        "value.converter" if converter != "JsonConverter" => {
-            Err("expected JsonConverter, StringConverter or ByteArrayConverter")
+        "key.converter" | "value.converter" => {
+            let path = ["source", if key == "key.converter" { "key_format" } else { "format" }];
+            let format = match converter {
+                "StringConverter" | "ByteArrayConverter" => Ok("raw"),
+                "JsonConverter" if is(&format!("{key}.schemas.enable"), "false") => Ok("json"),
+                "JsonConverter" => Ok("connect-json"),
+                "AvroConverter" => Ok("avro"),
+                "ProtobufConverter" => Ok("protobuf"),
+                _ => Err(
+                    "expected JsonConverter, AvroConverter, ProtobufConverter, StringConverter or ByteArrayConverter",
+                ),
+            };
+            format.map(|format| Some((path, format)))
         }
-        "value.converter" if is("value.converter.schemas.enable", "false") => Ok(Some((["source", "format"], "json"))),
-        "value.converter" => Err("JsonConverter needs value.converter.schemas.enable=false: Weir reads plain JSON"),
+        _ if key.ends_with(".converter.schema.registry.url") => {
+            Err("the registry is the host's: start it with --schema-registry")
+        }
         _ if key.starts_with("key.converter.") || key.starts_with("value.converter.") => {
             Err("Weir does not have this key of Connect's")
         }

@@ -2,9 +2,11 @@
 
 mod document;
 pub mod flat;
+mod formats;
 mod pipeline;
 mod secrets;
 mod setting;
+mod sinks;
 
 use std::{path::Path, sync::Arc};
 

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use weir_core::{
     Millis,
     field::Field,
+    format::{Format, Side},
     pipeline::{
-        self, ANY_TOPIC, Cache, DeadLetters, ForeignOffsets, Format, Limits, Logged, Mistake, Operator, Pipeline, Sink,
-        Source, Start, Table, TimeRules, Tolerance, Topic,
+        self, ANY_TOPIC, Cache, DeadLetters, ForeignOffsets, LONGEST_TOPIC, Limits, Logged, Mistake, Operator,
+        Pipeline, Source, Start, Table, TimeRules, Tolerance, Topic,
     },
     plugin::split_reference,
     spelling,
@@ -19,12 +20,13 @@ use weir_wit::{
     time::{Spelling, TimeUnit},
 };
 
-use super::{Document, Result, Setting};
+use super::{Document, Result, Setting, formats, sinks};
 
 const MAX_OPERATORS: usize = 64;
 const MAX_SHARDS: u32 = 1024;
-/// Kafka's limit for a topic; and for our own names, one that leaves room in the topics named after them.
-const LONGEST_TOPIC: usize = 249;
+/// A barrier waits for a batch that is retrying, and a transaction lasts at least twice this.
+const LONGEST_RETRY: Millis = 60_000;
+/// It leaves room in the topics that are named after it.
 const LONGEST_NAME: usize = 200;
 
 const KEYS: [&str; 9] =
@@ -36,7 +38,7 @@ pub fn name(root: Setting) -> Result<String> {
 
 pub fn read(root: Setting, document: &Document) -> Result<Pipeline> {
     let (name, file) = (name(root.clone())?, root.keys(&KEYS)?);
-    let source = file.required("source", |setting| source(setting, &name))?;
+    let source = file.required("source", |setting| source(setting, &name, document))?;
     let topics: Vec<&str> = source.topics.iter().map(|topic| &*topic.name).collect();
     let operators =
         file.or("operators", Vec::new(), |list| list.list(|setting| operator(setting, &topics, document)))?;
@@ -51,7 +53,7 @@ pub fn read(root: Setting, document: &Document) -> Result<Pipeline> {
         tables: file.or("tables", Vec::new(), |tables| {
             tables.entries()?.map(|(name, setting)| table(name, setting)).collect()
         })?,
-        sinks: file.required("sinks", |sinks| sinks.one_or_more(sink))?,
+        sinks: file.required("sinks", |all| all.one_or_more(|sink| sinks::sink(sink, &name, document)))?,
         emit_from: file.optional("emit_from", |setting| moment(&setting, &source.topics[0].time))?,
         dead_letters: file
             .or("dead_letters", default_dead_letters.clone(), |setting| dead_letters(setting, default_dead_letters))?,
@@ -120,7 +122,7 @@ fn first_repeat<T: Eq + std::hash::Hash>(mut items: impl Iterator<Item = T>) -> 
     items.position(|item| !seen.insert(item))
 }
 
-fn identifier(setting: &Setting, longest: usize) -> Result<String> {
+pub fn identifier(setting: &Setting, longest: usize) -> Result<String> {
     let name = setting.text()?;
     if pipeline::is_plain_name(&name) && name.len() <= longest {
         return Ok(name);
@@ -133,7 +135,7 @@ fn plugin(setting: Setting) -> Result<String> {
     reference.ok_or_else(|| setting.expected("a plugin's name, or a name and a version such as totals@1.2"))
 }
 
-fn field(setting: Setting) -> Result<Field> {
+pub fn field(setting: Setting) -> Result<Field> {
     setting.text()?.trim().parse().map_err(|why: String| setting.mistake(why))
 }
 
@@ -156,8 +158,10 @@ fn per_topic<T: Clone>(
     Ok(values)
 }
 
-fn source(setting: Setting, name: &str) -> Result<Source> {
-    let keys = setting.keys(&["topics", "topics_regex", "format", "start", "time", "mirror_group"])?;
+fn source(setting: Setting, name: &str, document: &Document) -> Result<Source> {
+    let path = setting.path.clone();
+    let keys =
+        setting.keys(&[&["topics", "topics_regex", "start", "time", "mirror_group"], &formats::KEYS[..]].concat())?;
     let pattern = keys.optional("topics_regex", |pattern| {
         pattern.text()?.trim().parse().map_err(|why| pattern.mistake(format!("it is no regular expression: {why}")))
     })?;
@@ -168,18 +172,31 @@ fn source(setting: Setting, name: &str) -> Result<Source> {
         })?,
     };
     let names: Vec<&str> = names.iter().map(|name| &**name).collect();
-    let formats = keys.optional("format", |setting| {
-        let is_map = setting.value.is_object();
-        per_topic(setting, is_map, &names, |format| {
-            format.choice("format", &[("json", Format::Json), ("raw", Format::Raw)])
-        })
-    })?;
+    let encoding = |side: Side| {
+        // An Avro schema is a map too.
+        let is_map = |setting: &Setting| {
+            setting.value.as_object().is_some_and(|map| !map.contains_key("type") || names.contains(&"type"))
+        };
+        let formats = keys.or(&side.setting("format"), vec![None; names.len()], |all| {
+            per_topic(all.clone(), is_map(&all), &names, |one| formats::format(side, one))
+        })?;
+        let texts = keys.or(&side.setting("schema"), vec![None; names.len()], |all| {
+            per_topic(all.clone(), is_map(&all), &names, |one| formats::schema(one, document))
+        })?;
+        let messages = keys.or(&side.setting("message"), vec![None; names.len()], |all| {
+            per_topic(all.clone(), is_map(&all), &names, |one| one.text())
+        })?;
+        let schemas = texts.into_iter().zip(messages).map(|(text, message)| formats::given(side, text, message, &path));
+        Ok::<_, Mistake>((formats, schemas.collect::<Result<Vec<_>>>()?))
+    };
+    let ((key_formats, key_schemas), (formats, schemas)) = (encoding(Side::Key)?, encoding(Side::Value)?);
     let times = keys.optional("time", |setting| {
         let is_map = setting.value.as_object().is_some_and(|map| map.values().any(Value::is_object));
         per_topic(setting, is_map, &names, time)
     })?;
     let topic = |(index, name): (usize, &&str)| {
-        let format = formats.as_ref().and_then(|formats| formats[index]).unwrap_or(Format::Json);
+        let format = formats[index].unwrap_or(Format::Json);
+        let key_format = key_formats[index].unwrap_or(if format.is_debezium() { format } else { Format::Raw });
         let time = times.as_ref().and_then(|times| times[index].clone()).unwrap_or_default();
         if format == Format::Raw && time.field.as_ref().is_some_and(Field::is_inside_value) {
             return Err(Mistake::new(
@@ -187,7 +204,13 @@ fn source(setting: Setting, name: &str) -> Result<Source> {
                 format!("the topic {name} is `raw`, so its values have no fields"),
             ));
         }
-        Ok(Topic { name: (*name).to_owned(), format, time })
+        Ok(Topic {
+            name: (*name).to_owned(),
+            format,
+            key_format,
+            schemas: [key_schemas[index].clone(), schemas[index].clone()],
+            time,
+        })
     };
     let topics: Vec<Topic> = names.iter().enumerate().map(topic).collect::<Result<_>>()?;
     Ok(Source {
@@ -249,7 +272,7 @@ fn foreign_offsets(setting: Setting) -> Result<ForeignOffsets> {
     })
 }
 
-fn redis_url(url: Setting) -> Result<String> {
+pub fn redis_url(url: Setting) -> Result<String> {
     weir_io::redis::Redis::new(&url.text()?).map_err(|why| url.mistake(why)).and(url.text())
 }
 
@@ -274,8 +297,16 @@ fn time(setting: Setting) -> Result<TimeRules> {
     })
 }
 
+/// The text around each `{}` of a Redis key.
+pub fn key_pattern(key: Setting) -> Result<Vec<String>> {
+    let pattern = key.text().ok().filter(|pattern| pattern.contains("{}"));
+    let pattern =
+        pattern.ok_or_else(|| key.expected("a pattern in quotes, with {} for the value, such as \"product:{}\""))?;
+    Ok(pattern.split("{}").map(str::to_owned).collect())
+}
+
 fn table(name: &str, setting: Setting) -> Result<Table> {
-    let keys = setting.keys(&["key", "redis", "allow_empty", "cache"])?;
+    let keys = setting.keys(&["key", "redis", "allow_empty", "retry", "cache"])?;
     let cache = |setting: Setting| {
         let (keys, default) = (setting.keys(&["size", "ttl", "miss_ttl"])?, Cache::default());
         let ttl = keys.or("ttl", default.ttl, |ttl| ttl.duration())?;
@@ -284,11 +315,9 @@ fn table(name: &str, setting: Setting) -> Result<Table> {
     };
     Ok(Table {
         name: name.to_owned(),
-        key_parts: keys.required("key", |key| {
-            let pattern = key.text().ok().filter(|pattern| pattern.contains("{}"));
-            let pattern = pattern
-                .ok_or_else(|| key.expected("a pattern in quotes, with {} for the value, such as \"product:{}\""))?;
-            Ok(pattern.split("{}").map(str::to_owned).collect())
+        key_parts: keys.required("key", key_pattern)?,
+        retry: keys.or("retry", 0, |retry| {
+            Some(retry.millis()?).filter(|&millis| millis <= LONGEST_RETRY).ok_or_else(|| retry.expected("at most 1m"))
         })?,
         redis: keys.optional("redis", redis_url)?,
         allow_empty: keys.or("allow_empty", false, |flag| flag.flag())?,
@@ -330,16 +359,6 @@ fn key(setting: Setting, topics: &[&str]) -> Result<Vec<Vec<Field>>> {
         return Err(setting.mistake("every topic's key must have the same number of fields"));
     }
     Ok(keys)
-}
-
-fn sink(setting: Setting) -> Result<Sink> {
-    let keys = setting.clone().keys(&["kafka", "from", "discard"])?;
-    if let Some(discarded) = keys.optional("discard", |output| output.text())? {
-        setting.keys(&["discard"])?;
-        return Ok(Sink { topic: None, from: Some(discarded) });
-    }
-    let topic = |kafka: Setting| kafka.keys(&["topic"])?.required("topic", |topic| identifier(&topic, LONGEST_TOPIC));
-    Ok(Sink { topic: Some(keys.required("kafka", topic)?), from: keys.optional("from", |output| output.text())? })
 }
 
 fn dead_letters(setting: Setting, default: DeadLetters) -> Result<DeadLetters> {

@@ -92,6 +92,11 @@ impl Secrets {
         Ok(resolved + text)
     }
 
+    /// Where a relative path starts. None if the pipeline may not read files.
+    pub fn folder(&self) -> Option<&std::path::Path> {
+        if let Access::Any(folder) = &self.access { Some(folder) } else { None }
+    }
+
     /// Whether a setting at or below this path may hold a secret.
     pub fn are_within(&self, path: &[String]) -> bool {
         self.holders.iter().any(|holder| holder.starts_with(path))

@@ -32,5 +32,5 @@ pub fn version(
         Ok(Table::fixed(spec.clone(), rows.iter().map(|(key, row)| (&**key, row.get()))))
     };
     let tables = plan.pipeline.tables.iter().map(|spec| read(spec).map(Arc::new)).collect::<Result<_>>()?;
-    Ok(Version { plan: Arc::new(plan), tables })
+    Ok(Version { plan: Arc::new(plan), tables, registry: None })
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use weir_core::{
     batch::{Batch, Record, Sighting, Stage},
-    pipeline::Format,
+    format::Format,
 };
 use weir_engine::Plan;
 use weir_wit::Kind;
@@ -25,7 +25,7 @@ pub fn write(out: &mut impl Write, plan: &Plan, batch: &Batch, is_file: bool) ->
     match batch.records[..batch.read()].first().and_then(|record| Some((record, record.origin?))) {
         Some((record, origin)) => {
             let (key, headers) = batch.earlier_envelope(0).unwrap_or((record.key, record.headers));
-            let is_json = plan.pipeline.source.topics[batch.topic_of(0)].format == Format::Json
+            let is_json = plan.pipeline.source.topics[batch.topic_of(0)].format != Format::Raw
                 && weir_formats::json::validate(batch.arena.get(record.original).bytes).is_ok();
             let value = if is_json { record.original.of_kind(Kind::Json) } else { record.original };
             let place = if is_file { Some(format!("line {}", origin.offset)) } else { batch.address_of(0) };
@@ -40,8 +40,9 @@ pub fn write(out: &mut impl Write, plan: &Plan, batch: &Batch, is_file: bool) ->
     let operators = (0..).zip(&plan.operators).map(|(index, operator)| (Stage::Operator(index), &*operator.spec.id));
     for (stage, name) in [(Stage::Source, "source")].into_iter().chain(operators).chain([(Stage::Sink, "sink")]) {
         let own = batch.sightings.iter().filter(|sighting| Stage::Operator(sighting.operator as u16) == stage);
-        for &Sighting { record, after, .. } in own {
-            let after = after.as_ref().map(show);
+        for &Sighting { record, after, op, .. } in own {
+            let letter = op.map(|op| format!("({}) ", op.letter())).unwrap_or_default();
+            let after = after.as_ref().map(|after| format!("{letter}{}", show(after)));
             match (std::mem::replace(&mut shown[record as usize], after.clone()), after) {
                 (Some(before), None) if record as usize >= batch.read() => {
                     writeln!(out, "  {name:width$}  removed {before}")

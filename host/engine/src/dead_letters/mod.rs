@@ -22,6 +22,7 @@ const PASSED: &str = "weir.passed";
 const VALUE: &str = "weir.value";
 const KEY: &str = "weir.key";
 const HEADERS: &str = "weir.headers";
+const OP: &str = "weir.op";
 const OUTPUT: &str = "weir.output";
 const EVENT_TIME: &str = "weir.event-time";
 

@@ -21,6 +21,12 @@ pub fn push_return(plan: &Plan, batch: &mut Batch, letter: &Letter) -> Result<()
     if letter.message().ends_with(COUNTED_IN_PART) {
         return Err("it has counted in part, and would count twice".into());
     }
+    let topic = letter.origin().and_then(|(topic, ..)| plan.pipeline.source_index(topic));
+    let is_of_changes = topic.is_some_and(|topic| plan.pipeline.source.topics[topic].format.is_debezium())
+        && letter.text(MADE_BY).is_none();
+    if is_of_changes || letter.text(OP).is_some() {
+        return Err("it is a change, and would undo any later one of its row: have the row sent again".into());
+    }
     let position = |id: &str| plan.operators.iter().position(|operator| operator.spec.id == id);
     let find = |id: &str| position(id).ok_or_else(|| format!("the operator `{id}` is no longer in the pipeline"));
     let passed: Operators = match (letter.text(PASSED), letter.operator()) {

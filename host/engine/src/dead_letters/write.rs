@@ -63,7 +63,7 @@ pub fn write(
 }
 
 /// The headers that are text. One with no value is left out.
-fn notes(plan: &Plan, batch: &Batch, dead: &DeadLetter) -> [(&'static str, Option<String>); 16] {
+fn notes(plan: &Plan, batch: &Batch, dead: &DeadLetter) -> [(&'static str, Option<String>); 17] {
     let (record, back) = (&batch.records[dead.record as usize], batch.returns.get(dead.record as usize));
     let operator = |index: u16| &plan.operators[usize::from(index)].spec;
     let (stage, class, rejecter, reached) = match dead.stage {
@@ -97,6 +97,7 @@ fn notes(plan: &Plan, batch: &Batch, dead: &DeadLetter) -> [(&'static str, Optio
                 .filter(|_| dead.stage == Stage::Sink)
                 .map(|index| plan.side_outputs[usize::from(index)].clone()),
         ),
+        (OP, batch.op(dead.record).map(|op| op.letter().to_owned())),
         (MADE_BY, maker.map(|index| operator(index).id.clone())),
         (PASSED, (dead.stage != Stage::Source || !passed.is_empty()).then(|| passed.join(","))),
         (EVENT_TIME, back.and_then(|back| back.time).or(time.map(|times| times.event)).map(|time| time.to_string())),

@@ -4,17 +4,17 @@ use std::sync::{Arc, atomic::Ordering::Relaxed, mpsc};
 
 use tokio::sync::Semaphore;
 use weir_core::{
-    batch::{Batch, MAX_BATCH_BYTES, NO_TIMESTAMP, Record, Span, Stage},
+    batch::{Batch, MAX_BATCH_BYTES, Record, Span, Stage},
     checkpoint::OperatorState,
     flood::{Flood, FloodGuard},
     replay::Outcome,
     tally::Tally,
     time::Watermarks,
 };
-use weir_formats::json::edit::Editor;
-use weir_io::{Fault, Result, kafka::Destination};
+use weir_formats::{json::edit::Editor, unpack};
+use weir_io::{Fault, Result};
 
-use super::{Output, Setting, Snapshot};
+use super::{Output, Setting, Snapshot, sinks};
 use crate::{Plan, halt::Halt, lock};
 
 /// How much output may wait, such as for the commit before it, while work goes on.
@@ -27,9 +27,9 @@ pub struct Exit<M> {
     tally: Tally,
 }
 
-/// Applies each record's edits. One that a sink would refuse is a dead letter, so no transaction fails for it.
-pub fn encode(setting: &Setting, batch: &mut Batch) {
-    let (mut editor, now) = (Editor::default(), crate::now());
+/// Applies each record's edits, and makes what the sinks write of it.
+pub async fn encode(setting: &Setting, batch: &mut Batch) -> Result<()> {
+    let mut editor = Editor::default();
     batch.live.append(&mut batch.aside);
     if let Some(from) = setting.version.plan.pipeline.emit_from {
         // By stream time, so that a straggler which comes once output has begun is not lost.
@@ -41,27 +41,23 @@ pub fn encode(setting: &Setting, batch: &mut Batch) {
         if batch.arena.0.len() > MAX_BATCH_BYTES {
             return Err(("too-large", "its batch grew past 2 GiB".into()));
         }
-        if let Err(why) = editor.apply(batch, index) {
+        editor.apply(batch, index).map_err(|why| {
             batch.records[index as usize].value = Span::MISSING;
-            return Err(("rejected", why));
-        }
-        let record = &batch.records[index as usize];
-        let headers = Destination::header_bytes(batch.arena.headers(record.headers));
-        let bytes = record.key.size() + record.value.size() + headers;
-        let timestamp = Some(record.timestamp).filter(|&timestamp| timestamp != NO_TIMESTAMP);
-        let sinks = setting.sinks.iter().zip(&setting.version.plan.sink_outputs);
-        let mut own = sinks.filter(|(_, output)| **output == record.output);
-        let refusal = own.find_map(|(sink, _)| sink.refusal(bytes, !record.key.kind().is_null(), timestamp, now));
-        refusal.map_or(Ok(()), Err)
+            ("rejected", why)
+        })
     });
+    sinks::pack(setting, batch).await?;
     batch.dead_letters.sort_by_key(|dead| dead.record);
     for index in 0..batch.dead_letters.len() {
         let record = batch.dead_letters[index].record;
         let has_room = batch.arena.0.len() <= MAX_BATCH_BYTES;
-        if batch.records[record as usize].carries_state && !(has_room && editor.apply(batch, record).is_ok()) {
+        if batch.records[record as usize].carries_state
+            && !(has_room && editor.apply(batch, record).and_then(|()| unpack(batch, record)).is_ok())
+        {
             batch.records[record as usize].value = Span::MISSING;
         }
     }
+    Ok(())
 }
 
 /// Of each replayed record in a batch that has passed every stage.
@@ -125,6 +121,7 @@ fn explain(plan: &Plan, batch: &Batch, Flood { finding, example }: Flood) -> Fau
         (Stage::Operator(index), _) => {
             format!("the `key` and `config` of `{}`", plan.operators[usize::from(index)].spec.id)
         }
+        (Stage::Sink, "encode" | "rejected" | "unavailable") => "the settings of the sink".to_owned(),
         (Stage::Sink, _) => "the sink topic's settings".to_owned(),
     };
     let value = batch.arena.get(batch.records[example.record as usize].original).bytes;

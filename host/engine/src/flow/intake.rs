@@ -3,38 +3,39 @@
 use weir_core::{
     batch::{Batch, NO_TIMESTAMP, Record, SET_ASIDE, Span, Stage},
     checkpoint::Offset,
-    pipeline::Format,
     tally::OperatorTally,
     time::{self, EVENT_TIMES},
 };
-use weir_formats::json::Habits;
-use weir_wit::batch::Times;
+use weir_formats::Decoder;
+use weir_wit::{batch::Times, change::Op};
 
 use crate::Plan;
 
-/// Fills a new batch's columns and event times. A record that has neither is a dead letter.
-pub fn decode(plan: &Plan, batch: &mut Batch) {
-    let (count, now) = (batch.records.len(), crate::now());
+/// Makes room in a new batch for all that the plan notes of its records.
+pub fn prepare(plan: &Plan, batch: &mut Batch) {
+    let count = batch.records.len();
     batch.width = plan.width;
     batch.cells = vec![Span::MISSING; count * plan.width];
     batch.times = vec![Times::default(); if plan.timed { count } else { 0 }];
     batch.tallies = vec![OperatorTally::default(); plan.operators.len()];
     batch.live = (0..count as u32).collect();
-    let mut habits = Habits::default();
+}
+
+/// Fills the columns and the event times. A record that has neither is a dead letter.
+pub fn decode(plan: &Plan, batch: &mut Batch) {
+    let (mut decoder, now) = (Decoder::new(&plan.source), crate::now());
     batch.sift(Stage::Source, |batch, record| {
         let index = batch.topic_of(record);
         let topic = &plan.pipeline.source.topics[index];
         let (was_made, known_time) =
             batch.returns.get(record as usize).map_or((false, None), |back| (back.maker.is_some(), back.time));
         let Record { value, carries_state, .. } = batch.records[record as usize];
-        let format = if was_made { Format::Json } else { topic.format };
-        if let Err(why) = plan.source.decode(batch, record, format, &mut habits) {
-            if !was_made && !carries_state {
-                return Err(("decode", why));
-            }
+        if !was_made && !carries_state {
+            decoder.decode(batch, record, topic).map_err(|why| ("decode", why))?;
+        } else if decoder.edited(batch, record, Some(topic).filter(|_| !was_made)).is_err() {
             // A plugin may emit or set raw bytes. JSON that it got wrong is never replayed.
             batch.records[record as usize].value = value;
-            plan.source.read_again(batch, record, &mut habits).map_err(|why| ("decode", why))?;
+            decoder.raw(batch, record).map_err(|why| ("decode", why))?;
         }
         // While the record is in the CPU's cache. Each later stage then reads a few dense bytes, and not every record.
         for cell in batch.cells[record as usize * plan.width..][..plan.width].iter_mut().filter(|cell| cell.size() > 0)
@@ -47,7 +48,12 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
             let timestamp = batch.records[record as usize].timestamp;
             let event = match plan.time_columns[index].zip(topic.time.field.as_ref()) {
                 Some((column, field)) => weir_wit::time::parse(batch.cell(record, column), &topic.time.spelling)
-                    .map_err(|why| format!("the time in `{field}` {why}")),
+                    .or_else(|why| {
+                        // What is left of a deleted row may be only its key.
+                        let is_gone = matches!(batch.op(record), Some(Op::Delete | Op::Truncate))
+                            && EVENT_TIMES.contains(&timestamp);
+                        if is_gone { Ok(timestamp) } else { Err(format!("the time in `{field}` {why}")) }
+                    }),
                 None if timestamp != NO_TIMESTAMP && EVENT_TIMES.contains(&timestamp) => Ok(timestamp),
                 None => Err("it has no usable Kafka timestamp, and `time.field` is not set".into()),
             };

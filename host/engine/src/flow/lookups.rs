@@ -1,17 +1,21 @@
 //! Finds the table rows for a batch: in the cache, and the rest in one round trip.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use weir_core::batch::{Arena, Batch, MAX_BATCH_BYTES, Span, Stage};
 use weir_io::{
     Fault, Result,
-    redis::{Keys, Row, Unusable},
+    redis::{Keys, Row, Table, Unusable},
 };
-use weir_wit::Cell;
+use weir_wit::{Cell, change::Op};
 
 use super::{Setting, room::Seat};
 
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
 /// Fills the columns of the operator's lookups.
+///
+/// A miss is retried until its record is `retry` old, or the run is. So the waits of a backlog overlap, and do not add up.
 pub async fn fill(setting: &Setting, index: usize, batch: &mut Batch, seat: &mut Seat) -> Result<()> {
     for lookup in &setting.version.plan.operators[index].lookups {
         let (table, mut keys) = (&setting.version.tables[lookup.table], Keys::default());
@@ -21,16 +25,32 @@ pub async fn fill(setting: &Setting, index: usize, batch: &mut Batch, seat: &mut
 
         let mut rows = Vec::with_capacity(have_keys.len());
         table.cached(&keys, |row| rows.push(row.map(|row| place(row, &mut batch.arena))));
-        let mut wanted = HashMap::<&[u8], Vec<usize>>::new();
-        for (position, key) in keys.iter().enumerate().filter(|&(position, _)| rows[position].is_none()) {
-            wanted.entry(key).or_default().push(position);
-        }
-        if !wanted.is_empty() {
-            seat.make_way();
-            let (keys, positions): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
-            for (row, positions) in table.fetch(&keys).await.iter().zip(positions) {
-                let row = place(row.map(|bytes| &bytes[..]), &mut batch.arena);
-                positions.into_iter().for_each(|position| rows[position] = Some(row));
+        let uncached: Vec<_> = keys.iter().enumerate().filter(|&(position, _)| rows[position].is_none()).collect();
+        fetch(table, uncached, &mut rows, &mut batch.arena, seat).await?;
+        if table.retry() > 0 {
+            let now = crate::now();
+            let deadline = |&record: &u32| {
+                let is_gone = matches!(batch.op(record), Some(Op::Delete | Op::Truncate));
+                if is_gone {
+                    now
+                } else {
+                    batch.records[record as usize].timestamp.max(setting.started).min(now) + table.retry()
+                }
+            };
+            let keyed = batch.live.iter().zip(&have_keys).filter(|(_, has_key)| **has_key);
+            let deadlines: Vec<_> = keyed.map(|(record, _)| deadline(record)).collect();
+            loop {
+                let now = crate::now();
+                let waits = |&(position, _): &(usize, _)| {
+                    rows[position] == Some(Ok(Span::MISSING)) && now < deadlines[position]
+                };
+                let waiting: Vec<_> = keys.iter().enumerate().filter(waits).collect();
+                if waiting.is_empty() {
+                    break;
+                }
+                seat.make_way();
+                tokio::time::sleep(RETRY_PAUSE).await;
+                fetch(table, waiting, &mut rows, &mut batch.arena, seat).await?;
             }
         }
         if batch.arena.0.len() > MAX_BATCH_BYTES {
@@ -48,6 +68,28 @@ pub async fn fill(setting: &Setting, index: usize, batch: &mut Batch, seat: &mut
             batch.set_cell(record, lookup.column, row);
             Ok(())
         });
+    }
+    Ok(())
+}
+
+/// Fills the rows at these positions, asking once for each key.
+async fn fetch(
+    table: &Table,
+    wanted: Vec<(usize, &[u8])>,
+    rows: &mut [Option<Result<Span, Unusable>>],
+    arena: &mut Arena,
+    seat: &mut Seat,
+) -> Result<()> {
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    seat.make_way();
+    let mut by_key = HashMap::<&[u8], Vec<usize>>::new();
+    wanted.into_iter().for_each(|(position, key)| by_key.entry(key).or_default().push(position));
+    let (keys, positions): (Vec<_>, Vec<_>) = by_key.into_iter().unzip();
+    for (row, positions) in table.fetch(&keys).await?.iter().zip(positions) {
+        let row = place(row.map(|bytes| &bytes[..]), arena);
+        positions.into_iter().for_each(|position| rows[position] = Some(row));
     }
     Ok(())
 }

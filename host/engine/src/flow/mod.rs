@@ -14,7 +14,9 @@ mod intake;
 mod lookups;
 mod relay;
 mod room;
+mod schemas;
 mod shard;
+mod sinks;
 mod sizing;
 mod standby;
 mod ticket;
@@ -33,6 +35,7 @@ use futures_util::FutureExt;
 use relay::Relay;
 use room::Room;
 use shard::Shard;
+pub use sinks::Outlets;
 pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
 pub use standby::{Standby, Standbys};
 use ticket::Ticket;
@@ -48,11 +51,7 @@ use weir_core::{
     tally::Tally,
     time::{Activity, Watermarks},
 };
-use weir_io::{
-    Fault, Result,
-    kafka::{Destination, Fetched},
-    store::StateStore,
-};
+use weir_io::{Fault, Result, kafka::Fetched, store::StateStore};
 
 use crate::{Plan, Workers, halt::Halt, lock};
 
@@ -90,13 +89,15 @@ impl Records for Fetched {
 #[derive(Clone)]
 pub struct Setting {
     pub version: Version,
-    /// The topics that must accept what goes to them.
-    pub sinks: Vec<Destination>,
+    pub outlets: Arc<Outlets>,
+    /// Records of Avro and Protobuf topics come as the JSON that operators see.
+    pub reads_text: bool,
     /// The addresses of records to make dead letters of, unprocessed.
     pub set_aside: Vec<String>,
     pub suspects: Suspects,
     /// Batches list each record as each operator left it.
     pub is_traced: bool,
+    pub started: weir_core::Millis,
     pub store: StateStore,
     pub halt: Halt,
     pub gauges: Arc<Gauges>,

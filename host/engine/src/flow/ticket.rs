@@ -21,6 +21,7 @@ use super::{
     intake, lookups,
     relay::Lease,
     room::Seat,
+    schemas,
     shard::Shard,
     trace,
 };
@@ -69,8 +70,10 @@ impl<M: Send + 'static> Ticket<M> {
                 "the records of one Kafka fetch take over 2 GiB; lower the property fetch.max.bytes",
             ));
         }
-        intake::decode(plan, &mut batch);
+        intake::prepare(plan, &mut batch);
         intake::set_aside(&self.setting.set_aside, &mut batch);
+        schemas::attach(&self.setting, &mut batch).await?;
+        intake::decode(plan, &mut batch);
 
         let watermarks = self.watermarks.as_mut().expect("run once").hold().await;
         if !batch.returns.is_empty() {
@@ -107,11 +110,11 @@ impl<M: Send + 'static> Ticket<M> {
                         break;
                     }
                     let mut next = Batch::new(batch.partitions.clone());
-                    intake::decode(&setting.version.plan, &mut next);
+                    intake::prepare(&setting.version.plan, &mut next);
                     self.go_on(index + 1, std::mem::replace(&mut batch, next), false).await?;
                 }
             }
-            exit::encode(&setting, &mut batch);
+            exit::encode(&setting, &mut batch).await?;
             setting.gauges.batch_size.observe(
                 &setting.version.plan,
                 batch.read(),

@@ -1,16 +1,20 @@
 //! A pipeline with its plugins loaded, and the columns that they need laid out.
 
+mod formats;
 mod outputs;
 mod schema;
 mod succession;
 
 use std::sync::Arc;
 
+use formats::Schemas;
+pub(crate) use formats::SinkPlan;
 use weir_core::{
     batch::{Output, Partition},
     checkpoint::{StateMeaning, sha256},
     field::Field,
-    pipeline::{Format, Mistake, Operator, Pipeline},
+    format::Format,
+    pipeline::{Mistake, Operator, Pipeline},
     plugin::{Needs, Pins},
     spelling,
 };
@@ -26,8 +30,10 @@ pub struct Plan {
     pub timed: bool,
     /// Those that a sink writes, as `ID.NAME`.
     pub side_outputs: Vec<String>,
-    /// For each sink that has a topic, what it takes.
-    pub(crate) sink_outputs: Vec<Output>,
+    /// Those that write.
+    pub(crate) sinks: Vec<SinkPlan>,
+    /// For each topic, those that the file gives it.
+    pub(crate) source_schemas: Vec<Schemas>,
     /// The columns of a batch.
     pub(crate) width: usize,
     /// What is read from each source record.
@@ -43,6 +49,7 @@ pub struct OperatorPlan {
     pub(crate) meaning: StateMeaning,
     pipeline: String,
     config: String,
+    takes_changes: bool,
     /// For each topic, the columns of the key's fields; and the column for the key made of them.
     pub(crate) key: Option<(Vec<Vec<usize>>, usize)>,
     pub(crate) lookups: Vec<LookupPlan>,
@@ -98,17 +105,20 @@ impl Plan {
             || operators.iter().any(|operator| operator.needs.time);
         let time_fields = pipeline.source.topics.iter().map(|topic| topic.time.field.clone());
         let time_columns = time_fields.map(|field| field.map(|field| columns.of(Some(field), None))).collect();
+        let side_outputs = outputs::connect(&pipeline.sinks, &mut operators)?;
+        let sinks =
+            formats::sinks(pipeline, &side_outputs, |field| columns.of(Some(field.clone()), Some(operators.len())))?;
         for (index, operator) in operators.iter_mut().enumerate() {
             operator.downstream = columns.selection(|reader| reader > Some(index));
         }
         let (width, source) = (columns.0.len(), columns.selection(|_| true));
-        let (side_outputs, sink_outputs) = outputs::connect(&pipeline.sinks, &mut operators)?;
         Ok(Self {
             pipeline: pipeline.clone(),
             operators,
             timed,
             side_outputs,
-            sink_outputs,
+            sinks,
+            source_schemas: formats::sources(pipeline)?,
             width,
             source,
             time_columns,
@@ -133,7 +143,9 @@ impl OperatorPlan {
         let config = schema::check(&plugin.config_schema, &spec.config)
             .map_err(|mistake| mistake.within(["config"]))?
             .to_string();
-        let opened = open(&plugin, &pipeline.name, &spec, &config)
+        let of_source = || pipeline.source.topics.iter().any(|topic| topic.format.is_debezium());
+        let takes_changes = previous.map_or_else(of_source, |previous| previous.needs.gives_changes);
+        let opened = open(&plugin, &pipeline.name, &spec, &config, takes_changes)
             .map_err(|error| Mistake::new(["plugin"], format!("it failed to open: {error}")))?;
         let (_, needs) = opened.map_err(|mistake| mistake.within(["config"]))?;
         let is_one_group = needs.key && spec.key.is_empty();
@@ -204,6 +216,7 @@ impl OperatorPlan {
             meaning,
             pipeline,
             config,
+            takes_changes,
             key,
             lookups,
             input,
@@ -231,12 +244,15 @@ impl OperatorPlan {
 
     /// Whether the shards of one can go on as the other's.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        (&self.spec, &self.plugin.pin, &self.meaning) == (&other.spec, &other.plugin.pin, &other.meaning)
+        (&self.spec, &self.plugin.pin, &self.meaning, self.takes_changes)
+            == (&other.spec, &other.plugin.pin, &other.meaning, other.takes_changes)
     }
 
     /// A new, empty shard.
     pub(crate) fn open(&self) -> Result<Instance, String> {
-        match open(&self.plugin, &self.pipeline, &self.spec, &self.config).map_err(|error| error.to_string())? {
+        match open(&self.plugin, &self.pipeline, &self.spec, &self.config, self.takes_changes)
+            .map_err(|error| error.to_string())?
+        {
             Ok((instance, needs)) if needs == self.needs => Ok(instance),
             _ => Err("it answered `open` differently for the same config".into()),
         }
@@ -248,9 +264,10 @@ fn open(
     pipeline: &str,
     spec: &Operator,
     config: &str,
+    takes_changes: bool,
 ) -> Result<Result<(Instance, Needs), Mistake>, PluginError> {
     let key: Vec<String> = spec.key.first().into_iter().flatten().map(Field::to_string).collect();
     let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
     let mut instance = plugin.instantiate(pipeline, &spec.id, spec.limits)?;
-    Ok(instance.open(config, &key, seed)?.map(|needs| (instance, needs)))
+    Ok(instance.open(config, &key, seed, takes_changes)?.map(|needs| (instance, needs)))
 }

@@ -1,15 +1,11 @@
 //! Connects operators' side outputs to sinks. None may be left over on either side, so no record is lost unasked.
 
-use weir_core::{
-    batch::Output,
-    pipeline::{Mistake, Sink},
-    spelling,
-};
+use weir_core::{pipeline::Mistake, sink::Sink, spelling};
 
 use super::OperatorPlan;
 
-/// Gives the side outputs that are written, and what each sink with a topic takes.
-pub fn connect(sinks: &[Sink], operators: &mut [OperatorPlan]) -> Result<(Vec<String>, Vec<Output>), Mistake> {
+/// Gives the side outputs that are written.
+pub fn connect(sinks: &[Sink], operators: &mut [OperatorPlan]) -> Result<Vec<String>, Mistake> {
     let names_of = |operator: &OperatorPlan| -> Vec<String> {
         operator.needs.side_outputs.iter().map(|name| format!("{}.{name}", operator.spec.id)).collect()
     };
@@ -41,6 +37,5 @@ pub fn connect(sinks: &[Sink], operators: &mut [OperatorPlan]) -> Result<(Vec<St
             operator.side_outputs.push(index_of(&name));
         }
     }
-    let taken = writing().map(|sink| sink.from.as_ref().and_then(index_of)).collect();
-    Ok((written, taken))
+    Ok(written)
 }

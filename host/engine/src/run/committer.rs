@@ -54,7 +54,6 @@ pub struct Committer<'a> {
     pub run: &'a Run<'a>,
     pub claim: &'a Claim,
     pub cluster: &'a Cluster,
-    /// Its topics are the sinks, then the dead letters', then the commits'.
     pub writer: Writer,
     pub destinations: Destinations,
     /// The last committed checkpoint.
@@ -128,28 +127,29 @@ impl Committer<'_> {
     }
 
     fn write(&mut self, batch: &Batch, plan: &Plan) -> Result<()> {
-        let (arena, sinks) = (&batch.arena, self.destinations.sinks.len());
-        for (record, shard) in
-            batch.live.iter().map(|&index| (&batch.records[index as usize], batch.shards[index as usize]))
-        {
-            let lane = record.origin.map_or(shard, |origin| batch.partitions[origin.partition as usize].number as u32);
-            let timestamp = Some(record.timestamp).filter(|&timestamp| timestamp != NO_TIMESTAMP);
-            let (key, value) = (arena.bytes(record.key), arena.bytes(record.value));
-            for topic in (0..sinks).filter(|&sink| plan.sink_outputs[sink] == record.output) {
-                self.writer.send(Outgoing {
-                    topic,
-                    lane,
-                    timestamp,
-                    key,
-                    value,
-                    headers: arena.headers(record.headers),
-                })?;
-            }
+        let arena = &batch.arena;
+        let topics = batch
+            .topics
+            .iter()
+            .map(|(name, partitions)| self.writer.topic(name, *partitions))
+            .collect::<Result<Vec<_>>>()?;
+        for parcel in &batch.parcels {
+            let (record, shard) = (&batch.records[parcel.record as usize], batch.shards[parcel.record as usize]);
+            self.writer.send(Outgoing {
+                topic: topics[parcel.topic as usize],
+                lane: record.origin.map_or(shard, |origin| batch.partitions[origin.partition as usize].number as u32),
+                timestamp: Some(record.timestamp).filter(|&timestamp| timestamp != NO_TIMESTAMP),
+                key: arena.bytes(parcel.key),
+                value: arena.bytes(parcel.value),
+                headers: arena.headers(parcel.headers),
+            })?;
         }
-        for dead in &batch.dead_letters {
-            dead_letters::write(&mut self.writer, sinks, &self.destinations.dead_letters, plan, batch, dead)?;
-        }
-        Ok(())
+        let destination = &self.destinations.dead_letters;
+        let topic = self.writer.topic(&destination.name, destination.partitions)?;
+        batch
+            .dead_letters
+            .iter()
+            .try_for_each(|dead| dead_letters::write(&mut self.writer, topic, destination, plan, batch, dead))
     }
 
     fn commit(&mut self, mark: Mark, snapshot: Snapshot, tally: Tally) -> Result<()> {

@@ -1,4 +1,4 @@
-//! What follows a commit: Redis, the mirror group, and clean-up.
+//! What follows a commit: the offsets and the sinks' tables in Redis, the mirror group, and clean-up.
 //!
 //! None of it decides anything, so none of it holds up the next checkpoint, and each skips to the latest.
 
@@ -13,7 +13,7 @@ use tracing::Instrument;
 use weir_core::{checkpoint::Manifest, recovery::InRedis};
 use weir_io::{Fault, Result, kafka::Cluster};
 
-use super::Run;
+use super::{Run, rows::Rows};
 use crate::{
     halt::Halt,
     stored::{Claim, replaced},
@@ -34,12 +34,13 @@ pub type Commits = watch::Receiver<Latest>;
 
 pub struct Followers {
     latest: watch::Sender<Latest>,
-    redis: JoinHandle<Result<()>>,
+    essential: Vec<JoinHandle<Result<()>>>,
     others: [JoinHandle<Result<()>>; 2],
 }
 
 impl Followers {
-    pub fn start(run: &Run, claim: &Claim, cluster: Arc<Cluster>, halt: &Halt) -> Self {
+    pub fn start(run: &Run, claim: &Claim, cluster: Arc<Cluster>, halt: &Halt) -> Result<Self> {
+        let tables = Rows::of(run, &cluster, halt)?;
         let (io, latest) = (run.host.workers.io(), watch::Sender::new(None));
         let (ledger, token, store) = (run.stored.ledger.clone(), claim.token.clone(), run.stored.store.clone());
         let follower =
@@ -60,7 +61,12 @@ impl Followers {
             async move { store.clean_up(&manifest, crate::now()).await }
         });
         let others = [io.spawn(mirror.in_current_span()), io.spawn(clean.in_current_span())];
-        Self { redis: io.spawn(record.in_current_span()), others, latest }
+        let apply = |rows: Rows| {
+            let rows = Arc::new(rows);
+            io.spawn(follower(REDIS_REFRESH, true).run(move |_, _| rows.clone().catch_up()).in_current_span())
+        };
+        let essential = tables.into_iter().map(apply).chain([io.spawn(record.in_current_span())]).collect();
+        Ok(Self { essential, others, latest })
     }
 
     pub fn commits(&self) -> Commits {
@@ -74,7 +80,7 @@ impl Followers {
     /// Waits until they have followed the last commit, or the attempt has halted.
     pub async fn finish(self) {
         drop(self.latest);
-        _ = self.redis.await;
+        futures_util::future::join_all(self.essential).await;
         _ = timeout(LAST_CHANCE, futures_util::future::join_all(self.others)).await;
     }
 }

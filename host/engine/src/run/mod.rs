@@ -11,6 +11,7 @@ mod handle;
 mod placing;
 mod replay;
 mod rewind;
+mod rows;
 mod source;
 mod survey;
 mod takeover;
@@ -39,7 +40,7 @@ use weir_io::Fault;
 
 use crate::{
     Error, Host, Plan, Stored,
-    flow::{Culprit, Flow, Setting, Suspects, Version},
+    flow::{Culprit, Flow, Outlets, Setting, Suspects, Version},
     halt::Halt,
     lock,
     savepoints::Found,
@@ -236,7 +237,7 @@ impl Run<'_> {
     fn attempt(&mut self) -> Result<Option<Ending>, Error> {
         let pipeline = self.versions().running.plan.pipeline.clone();
         self.pipeline = pipeline;
-        let Some(Takeover { cluster, writer, destinations, parent, base, positions, partitions, snapshot }) =
+        let Some(Takeover { cluster, writer, destinations, sources, parent, base, positions, partitions, snapshot }) =
             self.take_over()?
         else {
             return Ok(Some(Ending::Finished));
@@ -244,8 +245,10 @@ impl Run<'_> {
         let (halt, claim) = (Halt::default(), self.claim.as_ref().expect("just taken over"));
         let setting = Setting {
             version: self.versions().running.clone(),
-            sinks: destinations.sinks.clone(),
+            outlets: Arc::new(Outlets::on_kafka(cluster.clone(), sources, &destinations.sinks)),
+            reads_text: false,
             is_traced: false,
+            started: crate::now(),
             set_aside: self.options.dead_letter.clone(),
             suspects: self.suspects.clone(),
             store: self.stored.store.clone(),
@@ -254,7 +257,7 @@ impl Run<'_> {
         };
         let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot);
         let setting = flow.setting.clone();
-        let followers = Followers::start(self, claim, cluster.clone(), &halt);
+        let followers = Followers::start(self, claim, cluster.clone(), &halt).inspect_err(|_| halt.end())?;
         let (committed, handover, span) = (AtomicU64::new(0), Handover::default(), Span::current());
         let replayed = base.as_ref().map(|base| base.replayed.clone()).unwrap_or_default();
         let (giving_up, give_up) = (halt.clone(), self.handle.give_up.clone());

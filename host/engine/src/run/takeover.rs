@@ -31,6 +31,7 @@ pub struct Takeover {
     pub cluster: Arc<Cluster>,
     pub writer: Writer,
     pub destinations: Destinations,
+    pub sources: Vec<TopicExtent>,
     /// The last committed checkpoint.
     pub parent: Option<CheckpointId>,
     /// What the attempt goes on from: that checkpoint, or a savepoint.
@@ -63,7 +64,7 @@ impl<'a> Run<'a> {
             }
             plan => plan?,
         };
-        let (running, is_upgrade) = (Version::new(plan, &host.redis, None)?, options.upgrade.is_some());
+        let (running, is_upgrade) = (Version::new(plan, host, None)?, options.upgrade.is_some());
         let drop_state = options.drop_state.clone();
         Ok(Self {
             versions: Mutex::new(Versions { running, is_upgrade, on_trial: false, fallback: None, drop_state }),
@@ -140,7 +141,17 @@ impl<'a> Run<'a> {
             operators,
         };
         let partitions = positions.iter().map(partition).collect();
-        Ok(Some(Takeover { cluster, writer, destinations, parent, base, positions, partitions, snapshot }))
+        Ok(Some(Takeover {
+            cluster,
+            writer,
+            destinations,
+            sources: extents,
+            parent,
+            base,
+            positions,
+            partitions,
+            snapshot,
+        }))
     }
 
     /// Connects, and finds the source topics. Before the first claim it also refuses what it can.

@@ -95,7 +95,7 @@ impl Upgrader<'_> {
         if pipeline.name != running.plan.pipeline.name {
             return Err(Mistake::new(["name"], "a running pipeline cannot be renamed").into());
         }
-        let version = Version::new(self.run.stored.plan(pipeline, pins)?, &host.redis, Some(&running))?;
+        let version = Version::new(self.run.stored.plan(pipeline, pins)?, host, Some(&running))?;
         let plan = &version.plan;
         let changed: Vec<_> =
             plan.operators.iter().filter(|new| !running.plan.operators.iter().any(|old| old.is_same_as(new))).collect();

@@ -37,8 +37,9 @@ impl Editor {
     /// Makes the record's `value` include its pending edits.
     #[inline]
     pub fn apply(&mut self, batch: &mut Batch, record: u32) -> Result<(), String> {
+        let Some(last) = batch.records[record as usize].last_edit.take() else { return Ok(()) };
+        crate::unpack(batch, record)?;
         let record = &mut batch.records[record as usize];
-        let Some(last) = record.last_edit.take() else { return Ok(()) };
         let edit = |index: u32| batch.edits[index as usize];
         self.paths.extend(batch.paths[self.paths.len()..].iter().map(|path| Name::path(path)));
         self.edits.clear();

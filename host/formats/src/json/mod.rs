@@ -2,12 +2,14 @@
 
 pub mod edit;
 mod habits;
+mod parsed;
 mod scanner;
 mod tree;
 
 use std::borrow::Cow;
 
 pub use habits::Habits;
+pub use parsed::Json;
 use scanner::Scanner;
 pub(crate) use tree::Tree;
 use weir_core::batch::{Arena, Span};
@@ -77,4 +79,48 @@ pub fn write(cell: Cell, out: &mut Vec<u8>) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// Appends text as a JSON string.
+#[inline]
+pub fn write_text(text: &str, out: &mut Vec<u8>) {
+    write(Cell::text(text), out).expect("it is UTF-8");
+}
+
+/// Appends a member's name and its colon, after a comma unless it is the object's first.
+#[inline]
+pub fn write_name(name: &str, out: &mut Vec<u8>) {
+    separate(b'{', out);
+    write_text(name, out);
+    out.push(b':');
+}
+
+/// Appends a comma, unless the array or the object has only just been opened.
+#[inline]
+pub fn separate(opening: u8, out: &mut Vec<u8>) {
+    if out.last() != Some(&opening) {
+        out.push(b',');
+    }
+}
+
+/// The name and the JSON text of each member. None if the valid JSON is no object.
+pub fn members(json: &[u8]) -> Option<Vec<(String, &[u8])>> {
+    let (mut scanner, mut members) = (Scanner::new(json).ok()?, Vec::new());
+    (scanner.peek() == b'{').then_some(())?;
+    let member = |scanner: &mut Scanner, _, name: &[u8]| {
+        scanner.peek();
+        let start = scanner.at;
+        scanner.value(1).map(|_| members.push((String::from_utf8_lossy(name).into_owned(), &json[start..scanner.at])))
+    };
+    scanner.object(member).and_then(|()| scanner.end()).ok()?;
+    Some(members)
+}
+
+/// The text of a JSON string, or any other value as it is written. None for null.
+pub fn unquoted(json: &[u8]) -> Option<Cow<'_, [u8]>> {
+    match json {
+        b"null" => None,
+        [b'"', ..] => Some(Scanner::new(json).and_then(|mut scanner| scanner.string()).unwrap_or(json.into())),
+        _ => Some(json.into()),
+    }
 }

@@ -7,7 +7,7 @@ use std::{borrow::Cow, fmt};
 
 use weir_wit::Kind;
 
-const MAX_DEPTH: usize = 200;
+pub const MAX_DEPTH: usize = 200;
 /// A one in each byte.
 const ONES: u64 = u64::MAX / 255;
 
@@ -94,7 +94,7 @@ impl<'a> Scanner<'a> {
 
     /// Passes a member's name and its colon.
     #[inline(always)]
-    fn name(&mut self) -> Result<Cow<'a, [u8]>> {
+    pub fn name(&mut self) -> Result<Cow<'a, [u8]>> {
         if self.peek() != b'"' {
             return self.invalid("expected a name in double quotes");
         }
@@ -122,7 +122,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn items(
+    pub fn items(
         &mut self,
         close: u8,
         expected: &'static str,

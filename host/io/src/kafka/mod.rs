@@ -25,7 +25,7 @@ use rdkafka::{
 pub use reader::{Event, Reader};
 pub use scan::scan;
 pub use settings::Settings;
-pub use topics::{Destination, Destinations, prepare_topics};
+pub use topics::{Destination, Destinations, prepare_sink, prepare_topics};
 pub use writer::{Outgoing, Writer};
 
 use crate::Fault;

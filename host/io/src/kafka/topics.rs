@@ -17,6 +17,7 @@ use weir_core::{
     batch::{Header, MAX_RECORD_BYTES},
     pipeline::Pipeline,
     positions::TopicExtent,
+    sink::{Sink, Target},
 };
 use weir_wit::duration::DAY;
 
@@ -26,6 +27,8 @@ use crate::{Fault, OrFault, Result};
 /// Kafka's defaults, which a created topic never falls below.
 const RETENTION: Millis = 7 * DAY;
 const MESSAGE_BYTES: i64 = 1_048_588;
+/// How long a Redis sink's topic keeps a delete: a century, so that no table misses one.
+const DELETES_KEPT: &str = "3155760000000";
 /// The largest record, with room for a dead letter's headers.
 const DEAD_LETTER_BYTES: usize = MAX_RECORD_BYTES + (1 << 20);
 
@@ -61,30 +64,59 @@ impl Configs {
     }
 }
 
-/// `sources` are the topics that the pipeline reads, which new ones take after.
+/// What a topic is for, which decides how it is created.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Sink,
+    /// Those of a Redis sink.
+    Rows,
+    /// With a replication factor.
+    DeadLetters(Option<i16>),
+    Commits,
+}
+
+/// Those of the sinks whose topic no field chooses, and Weir's own. `sources` are the topics that the pipeline reads,
+/// which new ones take after.
 pub fn prepare_topics(
     cluster: &Cluster,
     io: &Handle,
     pipeline: &Pipeline,
     sources: &[TopicExtent],
 ) -> Result<Destinations> {
-    let admin: AdminClient<DefaultClientContext> =
-        cluster.settings.config([]).create().or_fatal("the Kafka settings")?;
-    let prepared = prepare(cluster, io, &admin, pipeline, sources);
+    let role = |sink: &Sink| if matches!(sink.target, Target::Redis(_)) { Role::Rows } else { Role::Sink };
+    let fixed = pipeline.sinks.iter().filter(|sink| sink.topic_template().is_none());
+    let (commits, dead_letters) = (pipeline.commit_topic(), &pipeline.dead_letters);
+    let mut wanted: Vec<_> = fixed.filter_map(|sink| Some((sink.topic.as_deref()?, role(sink)))).collect();
+    wanted.extend([
+        (&*dead_letters.topic, Role::DeadLetters(dead_letters.replication_factor)),
+        (&commits, Role::Commits),
+    ]);
+    let mut sinks = with_admin(cluster, |admin| prepare(cluster, io, admin, &wanted, sources))?;
+    let [dead_letters, commits] = sinks.split_off(wanted.len() - 2).try_into().expect("two follow the sinks");
+    Ok(Destinations { sinks, dead_letters, commits })
+}
+
+/// The same for a topic that a field has chosen.
+pub fn prepare_sink(cluster: &Cluster, io: &Handle, name: &str, sources: &[TopicExtent]) -> Result<Destination> {
+    Ok(with_admin(cluster, |admin| prepare(cluster, io, admin, &[(name, Role::Sink)], sources))?.remove(0))
+}
+
+fn with_admin<T>(cluster: &Cluster, work: impl FnOnce(&AdminClient<DefaultClientContext>) -> Result<T>) -> Result<T> {
+    let admin = cluster.settings.config([]).create().or_fatal("the Kafka settings")?;
+    let outcome = work(&admin);
     // Dropping it waits for its thread's next poll.
     thread::spawn(move || drop(admin));
-    prepared
+    outcome
 }
 
 fn prepare(
     cluster: &Cluster,
     io: &Handle,
     admin: &AdminClient<DefaultClientContext>,
-    pipeline: &Pipeline,
+    wanted: &[(&str, Role)],
     sources: &[TopicExtent],
-) -> Result<Destinations> {
-    let commit_topic = pipeline.commit_topic();
-    let names: Vec<&str> = pipeline.outputs().chain([&commit_topic]).map(|name| &**name).collect();
+) -> Result<Vec<Destination>> {
+    let names: Vec<&str> = wanted.iter().map(|&(name, _)| name).collect();
     let options =
         AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).operation_timeout(Some(REQUEST_TIMEOUT / 2));
     let configs = |names: &[&str]| {
@@ -125,12 +157,19 @@ fn prepare(
                 .set("retention.bytes", "-1")
                 .set("message.timestamp.type", "CreateTime")
         };
-        let commits = topic(&commit_topic, 1).set("cleanup.policy", "compact").set("segment.bytes", "16777216");
-        let all = pipeline.sink_topics().map(|name| data(name, partitions, &largest));
-        let replication = TopicReplication::Fixed(pipeline.dead_letters.replication_factor.map_or(-1, i32::from));
-        let dead_letters = NewTopic { replication, ..data(&pipeline.dead_letters.topic, 1, &dead_letter_bytes) };
-        let all = all.chain([dead_letters, commits]);
-        let missing: Vec<_> = all.filter(|topic| !existing.contains_key(topic.name)).collect();
+        let compacted = |name| topic(name, 1).set("cleanup.policy", "compact").set("segment.bytes", "16777216");
+        let new = |&(name, role)| match role {
+            Role::Sink => data(name, partitions, &largest),
+            Role::Rows => {
+                compacted(name).set("max.message.bytes", &dead_letter_bytes).set("delete.retention.ms", DELETES_KEPT)
+            }
+            Role::DeadLetters(factor) => NewTopic {
+                replication: TopicReplication::Fixed(factor.map_or(-1, i32::from)),
+                ..data(name, 1, &dead_letter_bytes)
+            },
+            Role::Commits => compacted(name),
+        };
+        let missing: Vec<_> = wanted.iter().filter(|(name, _)| !existing.contains_key(*name)).map(new).collect();
         for created in io.block_on(admin.create_topics(&missing, &options)).or_fault("creating topics")? {
             match created {
                 Ok(_) | Err((_, Code::TopicAlreadyExists)) => {}
@@ -150,9 +189,16 @@ fn prepare(
             configs => break (shapes, configs?),
         }
     };
-    if configs.last().is_some_and(|commits| commits.has("cleanup.policy", "delete")) {
-        let problem = "must have cleanup.policy=compact, or Kafka would delete the record of the last commit";
-        return Err(Fault::fatal(format_args!("the topic {commit_topic} {problem}")));
+    for (&(name, role), configs) in wanted.iter().zip(&configs) {
+        let problem = match (role, configs.has("cleanup.policy", "delete")) {
+            (Role::Commits, true) => {
+                "must have cleanup.policy=compact, or Kafka would delete the record of the last commit"
+            }
+            (Role::Rows, true) => "must have cleanup.policy=compact, or Kafka would delete rows of the table",
+            (Role::Rows, _) if shapes[name].partitions != 1 => "must have one partition",
+            _ => continue,
+        };
+        return Err(Fault::fatal(format_args!("the topic {name} {problem}")));
     }
     let destination = |(name, configs): (&&str, &Configs)| {
         let limit = |name| configs.number(name).or(configs.number("message.timestamp.difference.max.ms"));
@@ -166,10 +212,7 @@ fn prepare(
             max_ahead: limit("message.timestamp.after.max.ms").unwrap_or(Millis::MAX),
         }
     };
-    let mut sinks: Vec<_> = names.iter().zip(&configs).map(destination).collect();
-    let [dead_letters, commits] =
-        sinks.split_off(pipeline.sink_topics().count()).try_into().expect("two follow the sinks");
-    Ok(Destinations { sinks, dead_letters, commits })
+    Ok(names.iter().zip(&configs).map(destination).collect())
 }
 
 impl Destination {

@@ -1,6 +1,7 @@
 //! The transactional producer. After any error its outcome is unknown: drop it, and recover.
 
 use std::{
+    collections::HashMap,
     ffi::{CString, c_void},
     ptr,
     sync::Mutex,
@@ -30,6 +31,10 @@ const SHORT_WAIT: Duration = Duration::from_millis(2);
 pub struct Writer {
     // Freed before the producer.
     topics: Vec<(Owned<sys::rd_kafka_topic_t>, i32)>,
+    /// By name, the index in `topics`.
+    indexes: HashMap<String, usize>,
+    /// That of the commits'.
+    commits: usize,
     producer: BaseProducer<FirstFailure>,
     timeout: Duration,
     /// When the open transaction began.
@@ -68,30 +73,36 @@ impl ProducerContext for FirstFailure {
 }
 
 impl Writer {
-    /// Fences every earlier producer of this id, and aborts the transaction that one left open.
+    /// Fences every earlier producer of this id, and aborts the transaction that one left open. The last topic is the commits'.
     pub fn fence(cluster: &Cluster, id: &str, timeout: Duration, topics: &[&Destination]) -> Result<Self> {
         let smallest = topics.iter().map(|topic| topic.max_bytes).fold(BATCH_BYTES, usize::min);
         let batch_bytes = smallest.saturating_sub(Destination::overhead(smallest)).max(1);
         let config = cluster.settings.producer(id, timeout, batch_bytes);
         let producer: BaseProducer<_> =
             config.create_with_context(FirstFailure::default()).or_fatal("the Kafka settings")?;
-        let handle = |topic: &&Destination| {
-            let name = CString::new(&*topic.name).expect("topic names are checked");
-            // SAFETY: the name is copied, and the handle is freed before the producer.
-            let handle =
-                unsafe { sys::rd_kafka_topic_new(producer.client().native_ptr(), name.as_ptr(), ptr::null_mut()) };
-            let handle = (!handle.is_null()).then(|| (Owned(handle, sys::rd_kafka_topic_destroy), topic.partitions));
-            handle
-                .ok_or_else(|| Fault::fatal(format_args!("the Kafka settings do not allow writing to {}", topic.name)))
-        };
+        let commits = topics.len() - 1;
+        let mut writer = Self { topics: Vec::new(), indexes: HashMap::new(), commits, producer, timeout, began: None };
         // This also connects to a broker, without which the search for the coordinator sleeps for half a second.
-        for topic in topics {
-            producer.client().fetch_metadata(Some(&topic.name), REQUEST_TIMEOUT).or_fault("connecting the producer")?;
-        }
-        let topics = topics.iter().map(handle).collect::<Result<_>>()?;
-        let writer = Self { topics, producer, timeout, began: None };
+        topics.iter().try_for_each(|topic| writer.topic(&topic.name, topic.partitions).map(drop))?;
         writer.producer.init_transactions(TRANSACTION_CALL).or_fault("starting a transactional producer")?;
         Ok(writer)
+    }
+
+    /// The index for [`Outgoing`] of a topic that exists.
+    pub fn topic(&mut self, name: &str, partitions: i32) -> Result<usize> {
+        if let Some(&index) = self.indexes.get(name) {
+            return Ok(index);
+        }
+        let (client, text) = (self.producer.client(), CString::new(name).expect("topic names are checked"));
+        client.fetch_metadata(Some(name), REQUEST_TIMEOUT).or_fault("connecting the producer")?;
+        // SAFETY: the name is copied, and the handle is freed before the producer.
+        let handle = unsafe { sys::rd_kafka_topic_new(client.native_ptr(), text.as_ptr(), ptr::null_mut()) };
+        if handle.is_null() {
+            return Err(Fault::fatal(format_args!("the Kafka settings do not allow writing to {name}")));
+        }
+        self.topics.push((Owned(handle, sys::rd_kafka_topic_destroy), partitions));
+        self.indexes.insert(name.to_owned(), self.topics.len() - 1);
+        Ok(self.topics.len() - 1)
     }
 
     /// How long the open transaction has been open.
@@ -178,10 +189,10 @@ impl Writer {
         }
     }
 
-    /// Commits the open transaction, with this record in the last of the writer's topics. An error does not mean that
+    /// Commits the open transaction, with this record in the commits' topic. An error does not mean that
     /// it was not committed.
     pub fn commit(&mut self, record: &CommitRecord) -> Result<()> {
-        let (topic, value) = (self.topics.len() - 1, serde_json::to_vec(record).expect("a commit record is JSON"));
+        let (topic, value) = (self.commits, serde_json::to_vec(record).expect("a commit record is JSON"));
         let (key, value) = (Some(&b"task-0"[..]), Some(&*value));
         self.send_to(0, Outgoing { topic, lane: 0, timestamp: None, key, value, headers: std::iter::empty() })?;
         // The wrapper's own flush sleeps 100 ms at a time.

@@ -39,6 +39,8 @@ pub struct Cache {
     generation_bytes: usize,
     ttl: Duration,
     hasher: foldhash::fast::RandomState,
+    /// By hash, when a key was last said to have changed. A row that was asked for before then may be stale.
+    changed: Vec<Instant>,
 }
 
 struct Generation {
@@ -51,6 +53,7 @@ struct Generation {
 
 /// Four `u32`s: the key's length, the row's length, what the row is, and its expiry in milliseconds since `born`.
 const HEADER: usize = 16;
+const CHANGE_MARKS: usize = 4096;
 const MAX_GENERATION_BYTES: u64 = 3 << 30;
 /// What a row can be, by its number in the header.
 const SHAPES: [Row<()>; 6] = [
@@ -70,6 +73,7 @@ impl Cache {
             generation_bytes: MAX_GENERATION_BYTES.min(bytes / 2) as usize,
             ttl,
             hasher: Default::default(),
+            changed: Vec::new(),
         }
     }
 
@@ -89,8 +93,25 @@ impl Cache {
         }
     }
 
+    pub fn forget(&mut self, key: &[u8]) {
+        let (hash, now) = (self.hasher.hash_one(key), Instant::now());
+        self.changed.resize(CHANGE_MARKS, now);
+        self.changed[hash as usize % CHANGE_MARKS] = now;
+        for Generation { starts, bytes, .. } in &mut self.generations {
+            _ = starts.find_entry(hash, |&start| entry(bytes, start).0 == key).map(|found| found.remove());
+        }
+    }
+
+    pub fn forget_all(&mut self) {
+        let now = Instant::now();
+        (self.generations, self.changed) = ([now; 2].map(Generation::new), vec![now; CHANGE_MARKS]);
+    }
+
     /// Adds a row that was true at `time`.
     pub fn insert(&mut self, key: &[u8], row: &Row, time: Instant, ttl: Duration) {
+        if self.changed.get(self.hasher.hash_one(key) as usize % CHANGE_MARKS).is_some_and(|&changed| changed >= time) {
+            return;
+        }
         let bytes = if let Row::Found(_, bytes) = row { &bytes[..] } else { &[] };
         let newer = &self.generations[0];
         let size = newer.bytes.len() + HEADER + key.len() + bytes.len() + newer.starts.allocation_size();
@@ -160,5 +181,17 @@ mod tests {
         }
         assert!((9800..10_000).all(|key| has(&cache, key, now + ttl / 2)));
         assert!(!has(&cache, 0, now) && !has(&cache, 9999, now + ttl));
+    }
+
+    #[test]
+    fn a_row_that_changed_while_it_was_being_fetched_is_not_kept() {
+        let (ttl, key, row) = (Duration::from_secs(10), 7u32.to_le_bytes(), Row::Found(Kind::Text, vec![7; 100]));
+        let (mut cache, asked) = (Cache::new(100_000, ttl), Instant::now());
+        cache.insert(&key, &row, asked, ttl);
+        cache.forget(&key);
+        cache.insert(&key, &row, asked, ttl);
+        assert!(!has(&cache, 7, Instant::now()));
+        cache.insert(&key, &row, Instant::now() + Duration::from_millis(1), ttl);
+        assert!(has(&cache, 7, Instant::now()));
     }
 }

@@ -1,29 +1,34 @@
-//! Redis: the record of offsets, and lookup tables.
+//! Redis: the record of offsets, lookup tables, and the tables that sinks keep.
 
 mod cache;
+mod connection;
 mod foreign;
+mod invalidation;
 mod ledger;
 mod rows;
+mod sink;
 mod table;
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 pub use cache::Keys;
+use connection::{CONNECT_TIMEOUT, Connection};
 pub use ledger::Ledger;
-use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisResult, aio::MultiplexedConnection};
+use redis::{Client, IntoConnectionInfo, RedisResult};
 pub use rows::{Row, Unusable};
+pub use sink::{RowChange, SinkTable};
 pub use table::Table;
 use tokio::sync::Mutex;
 
 use crate::{OrFault, Result};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Of the keys that Weir keeps for itself.
+const OWN_PREFIX: &str = "weir:{";
 
-/// A server, and a connection to it that is made again after any error.
+/// A server or a cluster, and a connection to it that is made again after any error.
 pub struct Redis {
     client: Client,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    connection: Mutex<Option<Connection>>,
 }
 
 impl Redis {
@@ -45,10 +50,12 @@ impl Redis {
         tokio::time::timeout(CONNECT_TIMEOUT * 2, ping).await.or_passing(format_args!("{self} does not answer"))?
     }
 
-    async fn run<T, F: Future<Output = RedisResult<T>>>(
-        &self,
-        commands: impl FnOnce(MultiplexedConnection) -> F,
-    ) -> Result<T> {
+    /// The servers that hold keys: itself, or a cluster's primaries.
+    async fn primaries(&self) -> Result<Vec<Client>> {
+        self.run(async |connection| connection.primaries(&self.client).await).await
+    }
+
+    async fn run<T, F: Future<Output = RedisResult<T>>>(&self, commands: impl FnOnce(Connection) -> F) -> Result<T> {
         let answer = async { commands(self.connection().await?).await }.await;
         if answer.is_err() {
             self.connection.lock().await.take();
@@ -56,15 +63,12 @@ impl Redis {
         answer.or_passing(self)
     }
 
-    async fn connection(&self) -> RedisResult<MultiplexedConnection> {
+    async fn connection(&self) -> RedisResult<Connection> {
         let mut connection = self.connection.lock().await;
         if let Some(connection) = &*connection {
             return Ok(connection.clone());
         }
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(RESPONSE_TIMEOUT));
-        Ok(connection.insert(self.client.get_multiplexed_async_connection_with_config(&config).await?).clone())
+        Ok(connection.insert(Connection::open(&self.client).await?).clone())
     }
 }
 

@@ -1,8 +1,13 @@
 //! Reads table rows from Redis, whatever type holds them.
 
-use redis::{RedisResult, Value, aio::MultiplexedConnection};
+use redis::{Client, RedisResult, Value};
 use weir_formats::json;
 use weir_wit::{Cell, Kind};
+
+use super::{
+    OWN_PREFIX,
+    connection::{self, Connection},
+};
 
 const MAX_ROW_BYTES: usize = 1 << 20;
 
@@ -68,7 +73,7 @@ impl Row {
 /// One round trip, and a second for keys of the other type. Gives the rows, whether most were strings, and
 /// whether the witness existed after them.
 pub async fn read_rows(
-    mut connection: MultiplexedConnection,
+    mut connection: Connection,
     keys: &[Vec<u8>],
     strings: bool,
     witness: Option<&[u8]>,
@@ -103,16 +108,20 @@ pub async fn read_rows(
 }
 
 /// Any key that fits the pattern and is not Weir's own.
-pub async fn any_key(mut connection: MultiplexedConnection, key_parts: &[String]) -> RedisResult<Option<Vec<u8>>> {
+pub async fn any_key(servers: Vec<Client>, key_parts: &[String]) -> RedisResult<Option<Vec<u8>>> {
     let escape = |part: &String| part.chars().flat_map(|character| ['\\', character]).collect::<String>();
-    let (pattern, mut cursor) = (key_parts.iter().map(escape).collect::<Vec<_>>().join("*"), 0);
-    loop {
-        let scan = redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(5000).take();
-        let (next, keys): (u64, Vec<Vec<u8>>) = scan.query_async(&mut connection).await?;
-        let found = keys.into_iter().find(|key| !key.starts_with(b"weir:{"));
-        if found.is_some() || next == 0 {
-            return Ok(found);
+    let pattern = key_parts.iter().map(escape).collect::<Vec<_>>().join("*");
+    for server in servers {
+        let (mut connection, mut cursor) =
+            (server.get_multiplexed_async_connection_with_config(&connection::config()).await?, Some(0));
+        while let Some(from) = cursor {
+            let scan = redis::cmd("SCAN").arg(from).arg("MATCH").arg(&pattern).arg("COUNT").arg(5000).take();
+            let (next, keys): (u64, Vec<Vec<u8>>) = scan.query_async(&mut connection).await?;
+            if let Some(found) = keys.into_iter().find(|key| !key.starts_with(OWN_PREFIX.as_bytes())) {
+                return Ok(Some(found));
+            }
+            cursor = Some(next).filter(|&next| next != 0);
         }
-        cursor = next;
     }
+    Ok(None)
 }

@@ -1,7 +1,7 @@
 //! Lookup tables: rows in Redis behind a bounded cache, or rows from a file.
 
 use std::{
-    sync::{Arc, Mutex, RwLock},
+    sync::{Arc, Mutex, Once, RwLock},
     time::{Duration, Instant},
 };
 
@@ -11,16 +11,14 @@ use weir_wit::Cell;
 use super::{
     Redis,
     cache::{Cache, Keys},
+    invalidation,
     rows::{Row, any_key, read_rows},
 };
-use crate::{Fault, Result};
-
-const RETRY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
-const REMINDER: Duration = Duration::from_secs(30);
+use crate::{Fault, OrFault, Result, outage::Outage};
 
 pub struct Table {
     spec: pipeline::Table,
-    cache: RwLock<Cache>,
+    cache: Arc<RwLock<Cache>>,
     /// None if the cache is the whole table.
     redis: Option<RedisRows>,
 }
@@ -28,6 +26,8 @@ pub struct Table {
 struct RedisRows {
     redis: Arc<Redis>,
     learned: Mutex<Learned>,
+    outage: Outage,
+    following: Once,
 }
 
 #[derive(Clone, Default)]
@@ -36,16 +36,23 @@ struct Learned {
     strings: bool,
     /// A key of the table. While it exists the table is not empty, and so a miss is a miss.
     witness: Option<Vec<u8>>,
-    /// When the present outage was last reported.
-    reported: Option<Instant>,
 }
 
 impl Table {
     /// In the server that it names, or else in the host's.
     pub fn in_redis(spec: pipeline::Table, hosts: &Arc<Redis>) -> Result<Self> {
         let redis = spec.redis.as_deref().map(Redis::new).transpose()?.map_or_else(|| hosts.clone(), Arc::new);
-        let cache = RwLock::new(Cache::new(spec.cache.bytes, spec.cache.ttl));
-        Ok(Self { spec, cache, redis: Some(RedisRows { redis, learned: Mutex::default() }) })
+        let cache = Arc::new(RwLock::new(Cache::new(spec.cache.bytes, spec.cache.ttl)));
+        Ok(Self {
+            spec,
+            cache,
+            redis: Some(RedisRows {
+                redis,
+                learned: Mutex::default(),
+                outage: Outage::default(),
+                following: Once::new(),
+            }),
+        })
     }
 
     /// A table of keys and their rows as valid JSON. A key stands for its pattern from the first `{}` to the last.
@@ -54,11 +61,16 @@ impl Table {
         for (key, row) in rows.filter(|&(_, row)| row != "null") {
             cache.insert(key.as_bytes(), &Row::from_string(row.into()), now, Duration::MAX);
         }
-        Self { spec, cache: RwLock::new(cache), redis: None }
+        Self { spec, cache: Arc::new(RwLock::new(cache)), redis: None }
     }
 
     pub fn name(&self) -> &str {
         &self.spec.name
+    }
+
+    /// How long a record waits for a row that is missing. None comes to a fixed table.
+    pub fn retry(&self) -> weir_core::Millis {
+        if self.redis.is_some() { self.spec.retry } else { 0 }
     }
 
     pub async fn probe(&self) -> Result<()> {
@@ -92,39 +104,33 @@ impl Table {
     }
 
     /// Fetches and caches rows. It waits out an outage, which is never taken for a miss.
-    pub async fn fetch(&self, keys: &[&[u8]]) -> Vec<Row> {
+    pub async fn fetch(&self, keys: &[&[u8]]) -> Result<Vec<Row>> {
         let table = self.redis.as_ref().expect("a fixed table has nothing to fetch");
         let (prefix, suffix) = (&self.spec.key_parts[0], &self.spec.key_parts[self.spec.key_parts.len() - 1]);
         let full_keys: Vec<_> = keys.iter().map(|key| [prefix.as_bytes(), key, suffix.as_bytes()].concat()).collect();
-        let (name, mut pause) = (&self.spec.name, RETRY.0);
-        let (rows, asked) = loop {
+        table.following.call_once(|| {
+            tokio::spawn(invalidation::follow(
+                table.redis.clone(),
+                Arc::downgrade(&self.cache),
+                (prefix.clone(), suffix.clone()),
+            ));
+        });
+        let attempt = || async {
             let asked = Instant::now();
-            match self.try_fetch(table, &full_keys).await {
-                Ok(rows) => break (rows, asked),
-                Err(fault) => table.learn(|learned| {
-                    if learned.reported.is_none_or(|reported| reported.elapsed() > REMINDER) {
-                        learned.reported = Some(asked);
-                        tracing::warn!("waiting for the table `{name}`: {fault}");
-                    }
-                }),
-            }
-            tokio::time::sleep(pause).await;
-            pause = RETRY.1.min(pause * 2);
+            self.try_fetch(table, &full_keys).await.map(|rows| (rows, asked))
         };
-        if table.learn(|learned| learned.reported.take()).is_some() {
-            tracing::info!("the table `{name}` is back");
-        }
+        let (rows, asked) = table.outage.wait_out(&format!("the table `{}`", self.spec.name), attempt).await?;
         let mut cache = self.cache.write().expect("no holder panics");
         for (key, row) in keys.iter().zip(&rows) {
             let ttl = if matches!(row, Row::Found(..)) { self.spec.cache.ttl } else { self.spec.cache.miss_ttl };
             cache.insert(key, row, asked, ttl);
         }
-        rows
+        Ok(rows)
     }
 
     async fn try_fetch(&self, table: &RedisRows, keys: &[Vec<u8>]) -> Result<Vec<Row>> {
         loop {
-            let Learned { strings, witness, .. } = table.learn(|learned| learned.clone());
+            let Learned { strings, witness } = table.learn(|learned| learned.clone());
             let read = table.redis.run(|connection| read_rows(connection, keys, strings, witness.as_deref()));
             let (rows, strings, witnessed) = read.await?;
             let hit = keys.iter().zip(&rows).find(|(_, row)| **row != Row::Missing).map(|(key, _)| key.clone());
@@ -139,15 +145,16 @@ impl Table {
             // The misses may be from a moment when the table was empty: find a witness, and ask again.
             let witness = match hit {
                 Some(hit) => hit,
-                None => {
-                    table.redis.run(|connection| any_key(connection, &self.spec.key_parts)).await?.ok_or_else(|| {
-                        Fault::passing(format_args!(
-                            "{} has no key like `{}`. Load the table, or set `allow_empty` if it may have no rows",
-                            table.redis,
-                            self.spec.key_parts.join("{}"),
-                        ))
-                    })?
-                }
+                None => any_key(table.redis.primaries().await?, &self.spec.key_parts)
+                    .await
+                    .or_passing(&table.redis)?
+                    .ok_or_else(|| {
+                    Fault::passing(format_args!(
+                        "{} has no key like `{}`. Load the table, or set `allow_empty` if it may have no rows",
+                        table.redis,
+                        self.spec.key_parts.join("{}"),
+                    ))
+                })?,
             };
             table.learn(|learned| learned.witness = Some(witness));
         }

@@ -9,7 +9,7 @@ use weir_formats::{
     Effect,
     json::{self, edit::Editor},
 };
-use weir_wit::{Cell, Kind, short};
+use weir_wit::{Cell, Kind, change::Op, short};
 
 use super::Answers;
 
@@ -34,6 +34,7 @@ enum Target<'a> {
     Value,
     Key,
     Header,
+    Op,
 }
 
 impl<'a> Answers<'a> {
@@ -77,9 +78,10 @@ impl<'a> Answers<'a> {
                 continue;
             }
             let (path, &target) = targets.get_index(target as usize).expect("it was learned");
+            let is_packed = self.batch.is_packed(index);
             let record = &mut self.batch.records[index as usize];
             let carries_state = self.has_state || record.maker == Some(self.index as u16);
-            match (target, record.value.kind()) {
+            match (target, if is_packed { Kind::Json } else { record.value.kind() }) {
                 (Target::Field(path, effect), Kind::Json) => {
                     record.carries_state |= carries_state;
                     let previous = record.last_edit.replace(self.batch.edits.len() as u32);
@@ -105,6 +107,12 @@ impl<'a> Answers<'a> {
                     new_envelopes.push(index);
                     self.check_limits()?;
                 }
+                (Target::Op, _) => {
+                    let op = Op::parse(self.batch.arena.get(value).bytes)
+                        .ok_or("it set `$op` to none of c, u, d, r and t")?;
+                    self.batch.form_mut(index).op = Some(op);
+                    new_envelopes.push(index);
+                }
             }
         }
 
@@ -119,7 +127,7 @@ impl<'a> Answers<'a> {
             self.check_limits()?;
         }
         new_envelopes.dedup();
-        new_envelopes.into_iter().for_each(|record| downstream.read_envelope(self.batch, record));
+        new_envelopes.into_iter().for_each(|record| downstream.read_envelope(self.batch, record, &mut self.habits));
         Ok(())
     }
 
@@ -159,10 +167,13 @@ impl<'a> Answers<'a> {
                 self.batch.paths.push(names);
                 target
             }
-            Field::Key => Target::Key,
+            Field::Key(names) if names.is_empty() => Target::Key,
+            Field::Op => Target::Op,
             Field::Header(_) => Target::Header,
             field => {
-                return Err(format!("it set `{field}`, but only fields, $value, $key and $header.NAME can be set"));
+                return Err(format!(
+                    "it set `{field}`, but only fields, $value, $key, $header.NAME and $op can be set"
+                ));
             }
         };
         Ok(self.edits.targets.insert_full(path.to_vec(), target).0)

@@ -5,7 +5,7 @@ mod edits;
 use weir_core::{
     Millis,
     batch::{Batch, MAX_BATCH_BYTES, NO_TIMESTAMP, Record, Span, Stage},
-    pipeline::Format,
+    format::Format,
     tally::add_named,
     time::EVENT_TIMES,
 };

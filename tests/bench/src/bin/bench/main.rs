@@ -6,7 +6,9 @@
 //! It must not use mimalloc, which would take huge pages away from the peers that it starts.
 
 mod files;
+mod formats;
 mod live;
+mod operators;
 mod peers;
 mod scenarios;
 mod swap;
@@ -20,6 +22,7 @@ use weir_rig::{
     orders::{self, Orders, PARTITIONS, Workload},
     proxy,
     redis::Redis,
+    registry::Registry,
     shapes::Shape,
 };
 
@@ -30,7 +33,7 @@ use crate::{
 
 /// Twelve million orders then span 50 minutes, so nothing outlives dedup's TTL.
 const ORDERS_PER_SECOND: u64 = 4000;
-const WORKLOADS: [&str; 13] = [
+const WORKLOADS: [&str; 15] = [
     "filter",
     "lookup",
     "dedup",
@@ -41,12 +44,14 @@ const WORKLOADS: [&str; 13] = [
     "start",
     "latency",
     "try",
+    "formats",
+    "operators",
     "idle",
     "large-state",
     "churn",
 ];
 /// The others take long, or much memory.
-const BY_DEFAULT: usize = 9;
+const BY_DEFAULT: usize = 11;
 
 /// Times Weir beside its peers.
 #[derive(Parser)]
@@ -85,6 +90,7 @@ struct Options {
 struct Bench {
     kafka: Kafka,
     redis: Redis,
+    registry: Registry,
     programs: Programs,
 }
 
@@ -97,12 +103,19 @@ fn main() -> Result<()> {
         class_path: weir_rig::tools::jvm_peers()?,
         java_options: options.java_options.clone(),
     };
-    let bench = Bench { kafka: Kafka::start()?, redis: Redis::start()?, programs };
+    let bench = Bench { kafka: Kafka::start()?, redis: Redis::start()?, registry: Registry::start()?, programs };
     orders::load_products(&bench.redis)?;
     let has = |name: &str| options.workloads.iter().any(|workload| workload == name);
     let load = |topic: &str, count: u64, seed, shape: Shape| {
         let size = (count / shape.fewer, ORDERS_PER_SECOND / shape.fewer);
-        Orders::load_shaped(&bench.kafka, &format!("{}-{topic}", shape.name), size, options.seed + seed, shape)
+        Orders::load_shaped(
+            &bench.kafka,
+            &format!("{}-{topic}", shape.name),
+            size,
+            options.seed + seed,
+            shape,
+            &shape.encoding.encoder(&bench.registry),
+        )
     };
 
     for shape in Shape::ALL.into_iter().filter(|shape| options.shapes.iter().any(|name| name == shape.name)) {
@@ -126,6 +139,8 @@ fn main() -> Result<()> {
     }
     has("latency").then(|| bench.latency()).transpose()?;
     has("try").then(|| bench.try_file(options.seed, options.repeat)).transpose()?;
+    has("formats").then(|| bench.formats(&options, &load)).transpose()?;
+    has("operators").then(|| bench.operators(options.seed, options.repeat)).transpose()?;
     has("idle").then(|| bench.idle()).transpose()?;
     has("large-state").then(|| bench.large_state(options.keys)).transpose()?;
     has("churn").then(|| bench.churn(options.minutes)).transpose()?;
@@ -173,7 +188,15 @@ impl Bench {
     }
 
     fn job<'a>(&'a self, workload: Workload, source: &'a Orders, sink: &'a str, folder: &'a TempDir) -> Job<'a> {
-        Job { workload, kafka: &self.kafka.address, redis: self.redis.port, source, sink, folder: folder.path() }
+        Job {
+            workload,
+            kafka: &self.kafka.address,
+            redis: self.redis.port,
+            registry: &self.registry.url,
+            source,
+            sink,
+            folder: folder.path(),
+        }
     }
 
     fn time(&self, peer: Peer, workload: Workload, source: &Orders) -> Result<Cost> {

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use weir_rig::{
+    encoded::Encoding,
     kafka::QUIET_JVM,
     orders::{Orders, Workload},
     plugins,
@@ -36,6 +37,7 @@ pub struct Job<'a> {
     pub workload: Workload,
     pub kafka: &'a str,
     pub redis: u16,
+    pub registry: &'a str,
     pub source: &'a Orders,
     pub sink: &'a str,
     pub folder: &'a Path,
@@ -90,9 +92,22 @@ impl Peer {
                 if self == Self::Weir100ms {
                     pipeline["checkpoint"]["interval"] = "100ms".into();
                 }
+                if source.shape.encoding != Encoding::Json {
+                    // Results stay JSON, to be checked alike.
+                    pipeline["sinks"][0]["kafka"]["format"] = "json".into();
+                    pipeline["source"]["format"] = source.shape.encoding.format().into();
+                }
+                let windows = pipeline["operators"]
+                    .as_array_mut()
+                    .into_iter()
+                    .flatten()
+                    .filter(|operator| operator["plugin"] == "window");
+                windows
+                    .filter(|_| source.shape.encoding == Encoding::Debezium)
+                    .for_each(|window| window["config"]["changes"] = "inserts".into());
                 fs::write(folder.join("pipeline.yaml"), pipeline.to_string())?;
                 let mut weir = programs.weir(folder, kafka, job.redis);
-                weir.args(["run", "pipeline.yaml", "--drain"])
+                weir.args(["run", "pipeline.yaml", "--drain", "--schema-registry", job.registry])
                     .args((self == Self::Weir1thread).then_some("--threads=1"));
                 if workload == Workload::Total {
                     weir.arg("--plugins").arg(plugins::for_tests());

@@ -1,0 +1,71 @@
+//! The keys of a pipeline file's sinks.
+
+use weir_core::{
+    checkpoint::sha256,
+    format::{Framing, Side},
+    pipeline::{LONGEST_TOPIC, is_plain_name},
+    sink::{KafkaSink, RedisSink, Sink, Target, Template},
+};
+
+use super::{
+    Document, Result, Setting, formats,
+    pipeline::{field, identifier, key_pattern, redis_url},
+};
+
+pub fn sink(setting: Setting, pipeline: &str, document: &Document) -> Result<Sink> {
+    let keys = setting.clone().keys(&["kafka", "redis", "from", "discard"])?;
+    if let Some(discarded) = keys.optional("discard", |output| output.text())? {
+        setting.keys(&["discard"])?;
+        return Ok(Sink { topic: None, from: Some(discarded), target: Target::Nowhere });
+    }
+    let (topic, target) = match keys.optional("redis", |setting| redis(setting, pipeline))? {
+        Some(redis) => keys.or("kafka", redis, |kafka| {
+            Err(kafka.mistake("a sink is `kafka` or `redis`: start each with its own `- `"))
+        })?,
+        None => keys.required("kafka", |setting| kafka(setting, document))?,
+    };
+    Ok(Sink { topic: Some(topic), from: keys.optional("from", |output| output.text())?, target })
+}
+
+fn kafka(setting: Setting, document: &Document) -> Result<(String, Target)> {
+    let keys = setting.clone().keys(&[&["topic", "framing"], &formats::KEYS[..]].concat())?;
+    let (text, topic) = keys.required("topic", |setting| {
+        let text =
+            setting.text().map_err(|_| setting.expected("a topic's name, in quotes if it has a {field} in it"))?;
+        let template = Template::parse(&text).map_err(|why| setting.mistake(why))?;
+        match &template.parts[..] {
+            [_] => identifier(&setting, LONGEST_TOPIC).map(|text| (text, template)),
+            parts if is_plain_name(&parts.concat()) => Ok((text, template)),
+            _ => Err(setting.expected(
+                "some letters, digits, `.`, `_` or `-` beside the fields, so that no record can name any topic at all",
+            )),
+        }
+    })?;
+    let format = |side: Side| keys.optional(&side.setting("format"), |setting| formats::format(side, setting));
+    let schema = |side: Side| {
+        let text = keys.optional(&side.setting("schema"), |setting| formats::schema(setting, document))?;
+        formats::given(side, text, keys.optional(&side.setting("message"), |name| name.text())?, &setting.path)
+    };
+    let (formats, schemas) = ([format(Side::Key)?, format(Side::Value)?], [schema(Side::Key)?, schema(Side::Value)?]);
+    let framing = keys.optional("framing", |framing| {
+        framing.choice("framing", &[("prefix", Framing::Prefix), ("header", Framing::Header), ("none", Framing::None)])
+    })?;
+    Ok((text, Target::Kafka(Box::new(KafkaSink { topic, formats, schemas, framing }))))
+}
+
+fn redis(setting: Setting, pipeline: &str) -> Result<(String, Target)> {
+    let keys = setting.keys(&["key", "by", "url", "type", "topic"])?;
+    let parts = keys.required("key", key_pattern)?;
+    let fields = keys.or("by", Vec::new(), |by| match by.one_or_more(field)? {
+        fields if fields.len() == parts.len() - 1 => Ok(fields),
+        fields => Err(by.mistake(format!("the key has {} `{{}}`, but this has {}", parts.len() - 1, fields.len()))),
+    })?;
+    let topic = keys.or("topic", format!("weir.{pipeline}.{:.8}.rows", sha256(parts.join("{}"))), |topic| {
+        identifier(&topic, LONGEST_TOPIC)
+    })?;
+    let as_json = keys.or("type", false, |kind| kind.choice("type", &[("hash", false), ("string", true)]))?;
+    Ok((
+        topic,
+        Target::Redis(RedisSink { key: Template { parts, fields }, url: keys.optional("url", redis_url)?, as_json }),
+    ))
+}

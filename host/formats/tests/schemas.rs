@@ -1,0 +1,241 @@
+//! Avro, Protobuf and Connect's JSON: round trips, the corners of their specifications, and damaged input.
+
+use std::sync::Arc;
+
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+use weir_core::{
+    batch::{Batch, Origin, Span},
+    checkpoint::Offset,
+    field::Field,
+    format::{Format, Language, Part, SchemaText},
+    pipeline::Topic,
+    schema::Schema,
+};
+use weir_formats::{
+    Decoder, Selection,
+    json::{self, Json},
+    schema::{self, Deriving, Fit, Message},
+};
+
+const LANGUAGES: [Language; 3] = [Language::Avro, Language::Protobuf, Language::Connect];
+
+fn parse(language: Language, text: &str) -> Result<Schema, String> {
+    schema::parse(language, SchemaText { text: text.into(), ..Default::default() }, Message::At(&[0]))
+}
+
+fn avro(kind: Value) -> Schema {
+    parse(Language::Avro, &kind.to_string()).unwrap()
+}
+
+fn protobuf(text: &str) -> Schema {
+    parse(Language::Protobuf, text).unwrap()
+}
+
+fn encode(schema: &Schema, json: &str, fit: Fit) -> Result<Vec<u8>, String> {
+    let mut body = Vec::new();
+    schema::encode(schema, &Json::parse(json.as_bytes())?, fit, &mut body).map_err(|misfit| misfit.to_string())?;
+    Ok(if schema.language == Language::Connect { json::members(&body).unwrap()[1].1.to_vec() } else { body })
+}
+
+fn decode(schema: &Schema, body: &[u8]) -> Result<String, String> {
+    let mut json = Vec::new();
+    schema::decode(schema, body, &mut json)?;
+    json::validate(&json).unwrap();
+    Ok(String::from_utf8(json).unwrap())
+}
+
+/// The cells of some fields, as a source record's are read. With no schema the body is JSON.
+fn cells(schema: Option<&Schema>, body: &[u8]) -> Result<Vec<String>, String> {
+    let fields = ["a", "b.a", "b.b", "c.a.a"].map(|path| path.parse::<Field>().unwrap());
+    let (selection, mut batch) =
+        (Selection::new(fields.iter().zip(0..)), Batch { width: 4, cells: vec![Span::MISSING; 4], ..Batch::default() });
+    let body = batch.arena.push_bytes(Some(body));
+    batch.push_read(Origin { partition: 0, offset: Offset(0) }, 0, Span::NULL, body, Span::NULL);
+    batch.schemas.extend(schema.cloned().map(Arc::new));
+    batch.form_mut(0).parts[1] = Part { schema: schema.map(|_| 0), body, json: Span::MISSING };
+    let topic = Topic {
+        name: "t".into(),
+        format: Format::Avro,
+        key_format: Format::Raw,
+        schemas: Default::default(),
+        time: Default::default(),
+    };
+    Decoder::new(&selection).decode(&mut batch, 0, &topic)?;
+    Ok((0..4).map(|column| format!("{:?}", batch.cell(0, column))).collect())
+}
+
+/// Without what reads the same as an absent field, and with small numbers by their value.
+fn normal(value: &Value) -> Value {
+    match value {
+        Value::Object(members) => members
+            .iter()
+            .map(|(name, value)| (name, normal(value)))
+            .filter(|(_, value)| !value.is_null() && *value != json!([]))
+            .collect(),
+        Value::Array(items) => items.iter().map(normal).collect(),
+        Value::Number(number) if number.as_f64().unwrap().abs() < 1e15 => json!(number.as_f64()),
+        other => other.clone(),
+    }
+}
+
+fn any_object() -> impl Strategy<Value = Value> {
+    let object = |values| proptest::collection::btree_map("[a-c]", values, 0..4).prop_map(Value::from_iter);
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        any::<i32>().prop_map(Value::from),
+        any::<i32>().prop_map(|cents| json!(f64::from(cents) / 100.0)),
+        "[a\"\\\\é\n]{0,3}".prop_map(Value::from),
+    ];
+    object(
+        leaf.prop_recursive(3, 16, 3, move |inner| {
+            prop_oneof![vec(inner.clone(), 0..3).prop_map(Value::from), object(inner)]
+        })
+        .boxed(),
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 400, ..Default::default() })]
+
+    /// Avro has a schema for any values. The other two may refuse one, but never change it.
+    #[test]
+    fn values_come_back_from_a_schema_that_grew_with_them(values in vec(any_object(), 1..5)) {
+        for language in LANGUAGES {
+            let (mut schema, mut fitted) = (None, Vec::new());
+            for value in &values {
+                let (text, mut deriving) = (value.to_string(), Deriving::new(language, schema.as_ref()));
+                deriving.add(&Json::parse(text.as_bytes()).unwrap(), None).unwrap();
+                let wider = deriving.finish().unwrap();
+                match encode(&wider, &text, Fit::Exact) {
+                    Ok(_) => fitted.push(value),
+                    Err(why) => prop_assert!(language != Language::Avro, "{why} in {}", wider.text.text),
+                }
+                for value in &fitted {
+                    let body = encode(&wider, &value.to_string(), Fit::Exact).unwrap();
+                    let back = decode(&wider, &body).unwrap();
+                    prop_assert_eq!(normal(&serde_json::from_str(&back)?), normal(value), "{:?}", language);
+                    prop_assert!(language == Language::Connect || cells(Some(&wider), &body) == cells(None, back.as_bytes()));
+                }
+                schema = Some(wider);
+            }
+        }
+    }
+
+    #[test]
+    fn damaged_bytes_are_an_error_or_valid_json(value in any_object(), damage in vec(any::<(u8, u8)>(), 1..4), cut in any::<u8>()) {
+        for language in [Language::Avro, Language::Protobuf] {
+            let (text, mut deriving) = (value.to_string(), Deriving::new(language, None));
+            deriving.add(&Json::parse(text.as_bytes()).unwrap(), None).unwrap();
+            let schema = deriving.finish().unwrap();
+            let mut body = [encode(&schema, &text, Fit::Exact).unwrap_or_default(), vec![0]].concat();
+            for &(at, byte) in &damage {
+                let at = usize::from(at) % body.len();
+                body[at] = byte;
+            }
+            body.truncate(usize::from(cut).max(body.len() - 1));
+            if let Ok(json) = decode(&schema, &body) {
+                prop_assert_eq!(cells(Some(&schema), &body), cells(None, json.as_bytes()));
+            } else {
+                _ = cells(Some(&schema), &body);
+            }
+        }
+    }
+
+    #[test]
+    fn a_decimal_keeps_every_digit(digits in "-?[1-9][0-9]{0,40}", scale in 0..12_usize) {
+        let text = if scale == 0 { digits } else { format!("{digits}.{}", &"070000000001"[..scale]) };
+        for mut kind in [json!({"type": "bytes"}), json!({"type": "fixed", "name": "F", "size": 24})] {
+            (kind["logicalType"], kind["precision"], kind["scale"]) = ("decimal".into(), 55.into(), scale.into());
+            let schema = avro(kind);
+            prop_assert_eq!(&decode(&schema, &encode(&schema, &text, Fit::Exact).unwrap()).unwrap(), &text);
+            prop_assert!(encode(&schema, &format!("{text}{}1", if scale == 0 { "." } else { "" }), Fit::Lenient).is_err(), "it was rounded");
+        }
+    }
+
+    #[test]
+    fn any_count_of_time_comes_back(count in any::<i64>(), shift in 0..64_u32) {
+        for logical in ["date", "time-micros", "timestamp-millis", "timestamp-nanos", "local-timestamp-micros"] {
+            let body = encode(&avro(json!("long")), &(count >> shift).to_string(), Fit::Exact).unwrap();
+            let schema = avro(json!({"type": "long", "logicalType": logical}));
+            prop_assert_eq!(encode(&schema, &decode(&schema, &body).unwrap(), Fit::Exact), Ok(body));
+        }
+    }
+}
+
+#[test]
+fn avro_is_read_as_its_specification_says() {
+    let cases: [(Value, &[u8], &str); 6] = [
+        // A block with its size, and then another.
+        (json!({"type": "array", "items": "int"}), &[3, 4, 2, 3, 2, 6, 0], "[1,-2,3]"),
+        (json!({"type": "int", "logicalType": "date"}), &[1], r#""1969-12-31""#),
+        (json!({"type": "string", "logicalType": "date"}), b"\x02x", r#""x""#),
+        (
+            json!({"type": "fixed", "name": "U", "size": 16, "logicalType": "uuid"}),
+            &[0xab; 16],
+            r#""abababab-abab-abab-abab-abababababab""#,
+        ),
+        (json!("float"), &f32::NEG_INFINITY.to_le_bytes(), r#""-Infinity""#),
+        (
+            json!({"type": "record", "name": "L", "namespace": "n", "fields": [{"name": "next", "type": ["null", "L"]}]}),
+            &[2, 0],
+            r#"{"next":{"next":null}}"#,
+        ),
+    ];
+    for (kind, body, json) in cases {
+        assert_eq!(decode(&avro(kind), body).as_deref(), Ok(json));
+    }
+    let fields = json!([{"name": "n", "type": "int"}, {"name": "b", "type": "bytes", "default": "\u{ff}"}, {"name": "t", "type": ["null", "string"]}]);
+    let record = avro(json!({"type": "record", "name": "R", "fields": fields}));
+    assert_eq!(encode(&record, r#"{"n":"7","t":1.50}"#, Fit::Lenient), Ok(b"\x0e\x02\xff\x02\x081.50".into()));
+    assert_eq!(
+        encode(&record, r#"{"n":2147483648}"#, Fit::Lenient),
+        Err("`n` is 2147483648, but the schema has an integer of 32 bits".into())
+    );
+}
+
+#[test]
+fn protobuf_is_read_as_its_specification_says() {
+    let schema = protobuf(
+        r#"syntax = "proto3"; enum E { A = 0; }
+        message M { repeated int32 list = 1; M inner = 2; oneof o { int32 x = 3; string y = 4; } map<int32, E> m = 5; uint64 u = 6; }"#,
+    );
+    // Packed and not, with an unknown field between; a message in two parts; both of a oneof; a key twice; an unknown symbol.
+    let body = b"\x0a\x02\x01\x02\x78\x09\x08\x03\x12\x02\x08\x01\x22\x01y\x12\x02\x30\x05\x18\x00\x2a\x02\x08\x01\x2a\x04\x08\x01\x10\x09\
+        \x30\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01";
+    let json =
+        r#"{"list":[1,2,3],"inner":{"list":[1],"inner":null,"m":{},"u":5},"x":0,"m":{"1":9},"u":18446744073709551615}"#;
+    assert_eq!(decode(&schema, body).as_deref(), Ok(json));
+    assert_eq!(decode(&schema, &encode(&schema, json, Fit::Exact).unwrap()).as_deref(), Ok(json));
+    assert!(encode(&schema, r#"{"x":1,"y":""}"#, Fit::Lenient).unwrap_err().contains("oneof"));
+
+    let older = protobuf("message M { optional int32 a = 1 [default = 7]; optional string b = 2; }");
+    assert_eq!(decode(&older, b"").as_deref(), Ok(r#"{"a":7,"b":null}"#));
+    assert!(
+        parse(Language::Protobuf, "syntax = \"proto3\";\nmessage M { Nope a = 1; }").unwrap_err().starts_with("line 2")
+    );
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let list = avro(json!({"type": "record", "name": "L", "fields": [{"name": "next", "type": ["null", "L"]}]}));
+    assert!(decode(&list, &[2; 100_000]).unwrap_err().contains("100 deep"));
+    let nulls = avro(json!({"type": "array", "items": "null"}));
+    assert!(decode(&nulls, b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f").unwrap_err().contains("too many values"));
+    let nested = (0..120).fold(Vec::<u8>::new(), |inner, _| {
+        [&[0x0a, inner.len() as u8 | 0x80, (inner.len() >> 7) as u8], &inner[..]].concat()
+    });
+    assert!(
+        decode(&protobuf(r#"syntax = "proto3"; message M { M m = 1; }"#), &nested).unwrap_err().contains("100 deep")
+    );
+    assert!(parse(Language::Protobuf, &"message M {".repeat(100_000)).unwrap_err().contains("100 deep"));
+    let wide = Value::from_iter((0..1001).map(|index| (format!("f{index}"), 1))).to_string();
+    assert!(
+        Deriving::new(Language::Avro, None)
+            .add(&Json::parse(wide.as_bytes()).unwrap(), None)
+            .unwrap_err()
+            .to_string()
+            .contains("1,000 fields")
+    );
+}
