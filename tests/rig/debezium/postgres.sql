@@ -30,6 +30,7 @@ delete from items where id = 1002;
 insert into items (id) values (1003);
 -- Next: the table, as Weir's docs spell each type. A row that has not changed since `code` was dropped has none in it.
 select id, name, small, big, ratio::text, weight::text, price::text, exact::text, in_stock::text, made::text, opens::text,
-  to_json(seen) #>> '{}' as seen, to_json(brief) #>> '{}' as brief, (to_json(sold at time zone 'UTC') #>> '{}') || 'Z' as sold,
+  to_json(seen) #>> '{}' as seen, to_json(brief) #>> '{}' as brief,
+  to_char(sold at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"') as sold,
   tag::text, details::text, encode(picture, 'base64') as picture, to_json(sizes)::text as sizes, mood::text, story, rating::text
 from items
