@@ -166,7 +166,9 @@ proptest! {
 
 #[test]
 fn avro_is_read_as_its_specification_says() {
-    let cases: [(Value, &[u8], &str); 6] = [
+    let cases: [(Value, &[u8], &str); 8] = [
+        (json!({"type": "bytes", "logicalType": "decimal", "precision": 9.0, "scale": "2"}), &[2, 7], "0.07"),
+        (json!({"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": "two"}), &[2, 7], r#""Bw==""#),
         // A block with its size, and then another.
         (json!({"type": "array", "items": "int"}), &[3, 4, 2, 3, 2, 6, 0], "[1,-2,3]"),
         (json!({"type": "int", "logicalType": "date"}), &[1], r#""1969-12-31""#),

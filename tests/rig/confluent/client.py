@@ -103,7 +103,7 @@ def plain(value: object) -> object:
         case bytes():
             return base64.b64encode(value).decode()
         case Decimal():
-            return float(value)
+            return int(value) if value == int(value) else float(value)
         case _:
             return str(value)
 
@@ -257,7 +257,9 @@ def read(kafka: str, registry: sr.SchemaRegistryClient, kind: str, topic: str) -
     avro = AvroDeserializer(registry, conf=BY_TOPIC)
     decode = avro if kind == "avro" else protobuf_reader(registry)
     settings = {"group.id": "client", "enable.partition.eof": True}
-    consumer = Consumer(settings | {"bootstrap.servers": kafka, "fetch.wait.max.ms": 10})
+    consumer = Consumer(
+        settings | {"bootstrap.servers": kafka, "fetch.wait.max.ms": 10}
+    )
     consumer.assign([TopicPartition(topic, 0, 0)])
     while (record := consumer.poll(60)) is not None and not record.error():
         context = SerializationContext(topic, MessageField.VALUE, record.headers())

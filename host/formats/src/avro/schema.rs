@@ -123,11 +123,11 @@ impl Parser {
         let mut node = Node { shape, meaning: Meaning::Plain, name, notes: notes.collect() };
         let logical = written["logicalType"].as_str().unwrap_or_default();
         let time = LOGICAL_TIMES.iter().find(|(own, ..)| *own == logical);
+        let scale = written.get("scale").map_or(Some(0), connect::count);
         node.meaning = match (logical, &node.shape) {
-            ("decimal", Shape::Bytes | Shape::Fixed(_)) => Meaning::Decimal {
-                scale: written["scale"].as_i64().unwrap_or(0),
-                precision: written["precision"].as_u64(),
-            },
+            ("decimal", Shape::Bytes | Shape::Fixed(_)) if let Some(scale) = scale => {
+                Meaning::Decimal { scale, precision: connect::count(&written["precision"]).map(i64::unsigned_abs) }
+            }
             ("uuid", Shape::Fixed(16)) => Meaning::Uuid,
             (_, Shape::Integer(_)) if let Some(&(_, meaning, _)) = time => meaning,
             _ => connect::meaning(&self.schema, &node),
@@ -171,6 +171,10 @@ impl Printer<'_> {
             (Shape::Bool, _) => json!({"type": "boolean"}),
             (Shape::Integer(Integer { bits: 64, is_signed: false, .. }), _) => {
                 merge(json!({"type": "bytes"}), decimal(0, 20))
+            }
+            // Debezium's names have no logical type beside them, and its times may be beyond one's range.
+            (Shape::Integer(integer), _) if connect::name(node).starts_with("io.debezium.") => {
+                self::integer(*integer, Meaning::Plain)
             }
             (Shape::Integer(integer), meaning) => self::integer(*integer, meaning),
             (Shape::Float, _) => json!({"type": "float"}),

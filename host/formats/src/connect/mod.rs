@@ -4,4 +4,4 @@ mod payload;
 mod schema;
 
 pub use payload::{encode, split, to_json};
-pub use schema::{SCALED_DECIMAL, meaning, parse, print};
+pub use schema::{SCALED_DECIMAL, count, meaning, name, parse, print};

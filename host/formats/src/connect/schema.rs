@@ -28,19 +28,31 @@ const TIMES: [(&str, Meaning, u8); 10] = [
 const NOTES: [(&str, &str); 3] =
     [("name", "connect.name"), ("version", "connect.version"), ("parameters", "connect.parameters")];
 
+/// A decimal's scale or precision, which Connect writes as text and Avro as a number. People write either for both.
+pub fn count(written: &Value) -> Option<i64> {
+    let number = written.as_f64().or_else(|| written.as_str()?.trim().parse().ok())?;
+    (number.fract() == 0.0).then_some(number as i64)
+}
+
+pub fn name(node: &Node) -> &str {
+    node.notes.get("connect.name").and_then(Value::as_str).or(node.name.as_deref()).unwrap_or_default()
+}
+
 /// What Connect's name for a type says of it.
 pub fn meaning(schema: &Schema, node: &Node) -> Meaning {
-    let name = node.notes.get("connect.name").and_then(Value::as_str).or(node.name.as_deref()).unwrap_or_default();
-    let parameter = |key: &str| node.notes.get("connect.parameters")?.get(key)?.as_str()?.parse::<i64>().ok();
+    let name = name(node);
+    let parameter = |key: &str| count(node.notes.get("connect.parameters")?.get(key)?);
     let shapes = |members: &[Member]| Vec::from_iter(members.iter().map(|member| &schema.nodes[member.node].shape));
     match &node.shape {
         Shape::Integer(_) => {
             TIMES.iter().find(|(own, ..)| *own == name).map_or(Meaning::Plain, |&(_, meaning, _)| meaning)
         }
-        Shape::Bytes if name == DECIMAL => Meaning::Decimal {
-            scale: parameter("scale").unwrap_or(0),
-            precision: parameter(PRECISION).map(i64::unsigned_abs),
-        },
+        Shape::Bytes
+            if name == DECIMAL
+                && let Some(scale) = parameter("scale") =>
+        {
+            Meaning::Decimal { scale, precision: parameter(PRECISION).map(i64::unsigned_abs) }
+        }
         Shape::Record(members)
             if name == SCALED_DECIMAL && matches!(shapes(members)[..], [Shape::Integer(_), Shape::Bytes]) =>
         {
