@@ -46,6 +46,8 @@ fn a_savepoint_moves_a_pipeline_to_an_empty_store_and_redis_and_is_applied_once(
 #[test]
 fn a_clone_has_the_originals_state_but_not_its_sinks() -> Result<()> {
     let mut job = Job::new(1, json!([{"id": "unique", "plugin": "dedup", "key": "$value", "config": {"ttl": "1d"}}]))?;
+    let table = json!({"redis": {"key": format!("{}:{{}}", job.name), "by": "$value", "type": "string"}});
+    job.pipeline["sinks"] = json!([{"kafka": {"topic": job.output}}, table]);
     job.write(0, [1, 2])?;
     job.run_to_end()?;
     let folder = savepoint(&job, &[&job.name])?;
@@ -55,6 +57,8 @@ fn a_clone_has_the_originals_state_but_not_its_sinks() -> Result<()> {
     job.pipeline["name"] = json!(format!("{}-clone", job.name));
     job.refuses(&flags, &[&format!("also writes to {}", job.output), "--share-sinks"])?;
     let own = format!("{}.own", job.name);
+    job.pipeline["sinks"] = json!([{"kafka": {"topic": own}}, table]);
+    job.refuses(&flags, &[&format!("also writes to the Redis keys {}:{{}}", job.name)])?;
     job.pipeline["sinks"] = json!([{"kafka": {"topic": own}}]);
     job.start(&flags)?.succeeds()?;
     assert_eq!(

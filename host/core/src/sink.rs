@@ -1,6 +1,7 @@
 //! Where a pipeline's records go.
 
 use crate::{
+    checkpoint::sha256,
     field::Field,
     format::{Format, Framing, GivenSchema},
 };
@@ -39,6 +40,13 @@ pub struct RedisSink {
     pub url: Option<String>,
     /// Rows are strings of JSON, and not hashes.
     pub as_json: bool,
+}
+
+impl RedisSink {
+    /// What its rows go through in a pipeline of this name, unless the file names a topic.
+    pub fn default_topic(&self, pipeline: &str) -> String {
+        format!("weir.{pipeline}.{:.8}.rows", sha256(self.key.parts.join("{}")))
+    }
 }
 
 /// Text with a record's fields in it.

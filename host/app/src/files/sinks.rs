@@ -1,7 +1,6 @@
 //! The keys of a pipeline file's sinks.
 
 use weir_core::{
-    checkpoint::sha256,
     format::{Framing, Side},
     pipeline::{LONGEST_TOPIC, is_plain_name},
     sink::{KafkaSink, RedisSink, Sink, Target, Template},
@@ -60,12 +59,8 @@ fn redis(setting: Setting, pipeline: &str) -> Result<(String, Target)> {
         fields if fields.len() == parts.len() - 1 => Ok(fields),
         fields => Err(by.mistake(format!("the key has {} `{{}}`, but this has {}", parts.len() - 1, fields.len()))),
     })?;
-    let topic = keys.or("topic", format!("weir.{pipeline}.{:.8}.rows", sha256(parts.join("{}"))), |topic| {
-        identifier(&topic, LONGEST_TOPIC)
-    })?;
     let as_json = keys.or("type", false, |kind| kind.choice("type", &[("hash", false), ("string", true)]))?;
-    Ok((
-        topic,
-        Target::Redis(RedisSink { key: Template { parts, fields }, url: keys.optional("url", redis_url)?, as_json }),
-    ))
+    let redis = RedisSink { key: Template { parts, fields }, url: keys.optional("url", redis_url)?, as_json };
+    let topic = keys.or("topic", redis.default_topic(pipeline), |topic| identifier(&topic, LONGEST_TOPIC))?;
+    Ok((topic, Target::Redis(redis)))
 }

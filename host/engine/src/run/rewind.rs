@@ -3,6 +3,7 @@
 use weir_core::{
     checkpoint::{CheckpointId, CommitRecord, Manifest},
     positions::{self, TopicExtent},
+    sink::{Sink, Target},
 };
 use weir_io::Fault;
 
@@ -35,12 +36,14 @@ impl Run<'_> {
         if manifest.finished {
             return Err(Fault::fatal("the savepoint is of a pipeline that was finished by --drain").into());
         }
-        if let Some(topic) = self.pipeline.outputs().find(|topic| manifest.outputs.contains(topic))
+        let shares_keys = |sink: &&Sink| matches!(&sink.target, Target::Redis(redis) if manifest.outputs.contains(&redis.default_topic(original)));
+        let topic = self.pipeline.outputs().find(|topic| manifest.outputs.contains(topic)).cloned();
+        if let Some(shared) = topic.or_else(|| self.pipeline.sinks.iter().find(shares_keys).map(Sink::to_string))
             && *original != self.pipeline.name
             && !self.options.share_sinks
         {
-            let problem = format!("the savepoint is of the pipeline {original}, which also writes to {topic}");
-            return Err(Fault::fatal(format_args!("{problem}. Change that topic here, or pass --share-sinks")).into());
+            let problem = format!("the savepoint is of the pipeline {original}, which also writes to {shared}");
+            return Err(Fault::fatal(format_args!("{problem}. Change that here, or pass --share-sinks")).into());
         }
         found.verify(self.host)?;
         positions::reconcile(&manifest.partitions, extents, &self.options.accept_loss).map_err(Fault::fatal)?;
