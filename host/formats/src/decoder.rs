@@ -6,6 +6,7 @@ use std::{
 };
 
 use weir_core::{
+    Millis,
     batch::{Batch, MAX_BATCH_BYTES, Span},
     format::{Format, Language, Part, SchemaText, Side},
     pipeline::Topic,
@@ -77,6 +78,7 @@ impl<'t> Decoder<'t> {
     #[inline]
     fn value(&mut self, batch: &mut Batch, record: u32, format: Format) -> Result<(), String> {
         let value = batch.records[record as usize].value;
+        self.picked.event_time = None;
         let decoded = match format {
             Format::Json | Format::Raw => self.selection.decode(batch, record, format, &mut self.habits),
             _ if format.is_debezium() => self.change(batch, record, format),
@@ -84,6 +86,12 @@ impl<'t> Decoder<'t> {
             _ => self.row(batch, record, format),
         };
         decoded.map_err(|why| with_guess(why, Side::Value, format, batch.arena.get(value).bytes))
+    }
+
+    /// That of the record just decoded, if it was read in place of the selection's `only_time` column.
+    #[inline]
+    pub fn event_time(&self) -> Option<Millis> {
+        self.picked.event_time
     }
 
     /// For a value that need not be in any format.
@@ -126,7 +134,8 @@ impl<'t> Decoder<'t> {
             self.picks.resize_with(batch.schemas.len(), || None);
         }
         let (schema, body) = (&*batch.schemas[index], batch.arena.get(part.body).bytes);
-        let pick = self.picks[index].get_or_insert_with(|| Pick::new(schema, schema.root, &self.selection.value));
+        let pick = self.picks[index]
+            .get_or_insert_with(|| Pick::new(schema, schema.root, &self.selection.value, self.selection.only_time));
         self.picked.clear();
         let picked = match schema.language {
             Language::Protobuf => protobuf::pick(schema, body, pick, &mut self.picked),

@@ -20,6 +20,8 @@ pub struct Selection {
     /// Each of those that is wanted, and its column in a batch.
     change_columns: Vec<(usize, usize)>,
     envelope: Vec<(Field, usize)>,
+    /// A column that is read for nothing but the event time, so that a typed timestamp need not become text.
+    pub only_time: Option<usize>,
 }
 
 /// What setting a path does to the selected fields.

@@ -47,6 +47,7 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
         } else if plan.timed {
             let timestamp = batch.records[record as usize].timestamp;
             let event = match plan.time_columns[index].zip(topic.time.field.as_ref()) {
+                Some(_) if let Some(event) = decoder.event_time() => Ok(event),
                 Some((column, field)) => weir_wit::time::parse(batch.cell(record, column), &topic.time.spelling)
                     .or_else(|why| {
                         // What is left of a deleted row may be only its key.

@@ -104,14 +104,18 @@ impl Plan {
             || pipeline.emit_from.is_some()
             || operators.iter().any(|operator| operator.needs.time);
         let time_fields = pipeline.source.topics.iter().map(|topic| topic.time.field.clone());
-        let time_columns = time_fields.map(|field| field.map(|field| columns.of(Some(field), None))).collect();
+        let time_columns: Vec<_> = time_fields.map(|field| field.map(|field| columns.of(Some(field), None))).collect();
         let side_outputs = outputs::connect(&pipeline.sinks, &mut operators)?;
         let sinks =
             formats::sinks(pipeline, &side_outputs, |field| columns.of(Some(field.clone()), Some(operators.len())))?;
         for (index, operator) in operators.iter_mut().enumerate() {
             operator.downstream = columns.selection(|reader| reader > Some(index));
         }
-        let (width, source) = (columns.0.len(), columns.selection(|_| true));
+        let (width, mut source) = (columns.0.len(), columns.selection(|_| true));
+        source.only_time = time_columns.first().copied().flatten().filter(|&column| {
+            let is_plain = pipeline.source.topics.iter().all(|topic| topic.time.spelling.format.is_none());
+            is_plain && columns.0[column].1.is_none() && time_columns.iter().all(|own| *own == Some(column))
+        });
         Ok(Self {
             pipeline: pipeline.clone(),
             operators,

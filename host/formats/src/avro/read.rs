@@ -112,18 +112,40 @@ impl<'a> Reader<'a> {
         varint::take(&mut self.rest, size).map(drop)
     }
 
+    #[inline(always)]
     fn pick<'t>(&mut self, node: NodeId, pick: &Pick<'t>, depth: usize, picked: &mut Picked<'t>) -> Result<()> {
-        match pick {
-            Pick::Nothing => self.skip(node, depth),
-            Pick::Whole(tree) => self.json(node, depth, &mut picked.json, MAX_RECORD_BYTES).map(|()| picked.end(tree)),
-            Pick::Members(picks) => {
-                let Shape::Record(members) = &self.resolve(node)?.shape else { return Ok(()) };
-                members.iter().zip(picks).try_for_each(|(member, pick)| match pick {
-                    Pick::Nothing => self.skip(member.node, depth + 1),
-                    _ => self.pick(member.node, pick, depth + 1, picked),
-                })
+        let start = self.rest;
+        let tree = match *pick {
+            Pick::Nothing => return self.skip(node, depth),
+            Pick::Members(ref picks) => return self.pick_members(node, picks, depth, picked),
+            Pick::Whole(tree) => tree,
+            Pick::Text(tree) | Pick::EventTime(tree, _) if matches!(self.resolve(node)?.shape, Shape::Null) => tree,
+            Pick::Text(tree) => return picked.text(tree, self.bytes()?),
+            Pick::EventTime(tree, unit) => {
+                let (count, unit) = (self.long()?, i64::from(unit));
+                let millis = match unit {
+                    ..1_000_000 => Some(count.div_euclid(1_000_000 / unit)),
+                    _ => count.checked_mul(unit / 1_000_000),
+                };
+                if picked.set_event_time(millis) {
+                    return Ok(());
+                }
+                tree
             }
-        }
+        };
+        self.rest = start;
+        self.json(node, depth, &mut picked.json, MAX_RECORD_BYTES).map(|()| picked.end(tree))
+    }
+
+    fn pick_members<'t>(
+        &mut self,
+        node: NodeId,
+        picks: &[Pick<'t>],
+        depth: usize,
+        picked: &mut Picked<'t>,
+    ) -> Result<()> {
+        let Shape::Record(members) = &self.resolve(node)?.shape else { return Ok(()) };
+        members.iter().zip(picks).try_for_each(|(member, pick)| self.pick(member.node, pick, depth + 1, picked))
     }
 
     /// `out` may grow to `end`.

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jiff::civil;
 use prost_reflect::DynamicMessage;
 use weir_core::{
+    Millis,
     batch::MAX_RECORD_BYTES,
     schema::{Integer, Meaning, Member, Node, NodeId, Schema, Shape, Wire},
 };
@@ -89,6 +90,7 @@ fn each_field<'a>(parts: &[Raw<'a>], mut visit: impl FnMut(Raw<'a>)) -> Result<(
 }
 
 /// The last of each of the fields 1 to `N`.
+#[inline]
 fn first_fields<'a, const N: usize>(parts: &[Raw<'a>]) -> Result<[Option<Raw<'a>>; N]> {
     let mut fields = [None; N];
     each_field(parts, |raw| fields.get_mut(raw.field as usize - 1).into_iter().for_each(|field| *field = Some(raw)))?;
@@ -145,7 +147,9 @@ struct Reader<'s> {
 impl Reader<'_> {
     fn pick<'t>(&self, id: NodeId, raws: &[Raw], pick: &Pick<'t>, depth: usize, picked: &mut Picked<'t>) -> Result<()> {
         match (pick, self.schema.not_null(id).map(|id| &self.schema.nodes[id].shape)) {
-            (Pick::Whole(tree), _) => self.value(id, raws, depth, &mut picked.json).map(|()| picked.end(tree)),
+            (Pick::Whole(tree) | Pick::Text(tree) | Pick::EventTime(tree, _), _) => {
+                self.value(id, raws, depth, &mut picked.json).map(|()| picked.end(tree))
+            }
             (Pick::Members(picks), Some(Shape::Record(members))) if !raws.is_empty() => {
                 let mut fields = Fields::new();
                 collect(members, raws, |place| !matches!(picks[place], Pick::Nothing), &mut fields)?;
@@ -154,7 +158,9 @@ impl Reader<'_> {
                     match (pick, occurrences(&mut fields, place)) {
                         (Pick::Nothing, _) => {}
                         (_, []) if member.oneof.is_some() => {}
-                        (Pick::Whole(tree), own) => {
+                        (Pick::Text(tree), [.., last]) => picked.text(tree, last.expect(DELIMITED)?.bytes)?,
+                        (Pick::EventTime(..), own @ [_, ..]) if picked.set_event_time(millis(own)) => {}
+                        (Pick::Whole(tree) | Pick::Text(tree) | Pick::EventTime(tree, _), own) => {
                             self.member(member, own, depth + 1, &mut picked.json).map(|()| picked.end(tree))?
                         }
                         (_, own) => self.pick(member.node, own, pick, depth + 1, picked)?,
@@ -301,6 +307,13 @@ fn write_message(node: &Node, raws: &[Raw], out: &mut Vec<u8>) -> Result<()> {
     };
     scalar::write_time(node.meaning, count, out);
     Ok(())
+}
+
+/// Of a `google.protobuf.Timestamp`, unless it is damaged.
+#[inline]
+fn millis(raws: &[Raw]) -> Option<Millis> {
+    let [seconds, nanos] = first_fields(raws).ok()?.map(|raw| raw.unwrap_or_default().expect(VARINT));
+    (seconds.ok()?.number as i64).checked_mul(1000)?.checked_add((nanos.ok()?.number as i64).div_euclid(1_000_000))
 }
 
 /// Of a proto2 field, as its descriptor has it.
