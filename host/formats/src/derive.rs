@@ -249,9 +249,10 @@ impl<'h> Deriving<'h> {
             .or_else(|| hint.and_then(|hint| self.taken.get(&hint).copied()).inspect(|&taken| branches.push(taken)));
 
         let parts = |node: &Node| if let Shape::Map(keys, values) = node.shape { Some((keys, values)) } else { None };
+        let has_odd_names = depth > 1 && given.iter().any(|(name, _)| !self.allows(name));
+        let own = if has_odd_names { self.map_among(branches, own) } else { own };
         let (own_map, hinted_map) =
             (own.and_then(|own| parts(&self.schema.nodes[own])), hint.and_then(|hint| parts(self.hint(hint))));
-        let has_odd_names = depth > 1 && given.iter().any(|(name, _)| !self.allows(name));
         if own_map.is_some() || own.is_none() && (hinted_map.is_some() || has_odd_names) {
             let keys = own_map.map(|(keys, _)| keys).or_else(|| hinted_map.map(|(keys, _)| self.copy(keys, depth)));
             let keys = keys.unwrap_or_else(|| self.schema.add(Shape::Text));
@@ -278,6 +279,17 @@ impl<'h> Deriving<'h> {
         });
         self.taken.extend(hint.map(|hint| (hint, record)));
         self.record(record, own.is_none(), hint, given, depth)
+    }
+
+    /// The branch for an object that only a map can hold, or None if there is room for one. Protobuf has no unions, so there
+    /// a record stays unless it is new and has only been empty.
+    fn map_among(&self, branches: &mut Vec<NodeId>, likeliest: Option<NodeId>) -> Option<NodeId> {
+        let shape = |branch: NodeId| &self.schema.nodes[branch].shape;
+        branches.retain(|&branch| {
+            branch < self.published || !matches!(shape(branch), Shape::Record(members) if members.is_empty())
+        });
+        let map = branches.iter().copied().find(|&branch| matches!(shape(branch), Shape::Map(..)));
+        map.or(likeliest.filter(|record| self.schema.language == Language::Protobuf && branches.contains(record)))
     }
 
     fn members(&mut self, record: NodeId) -> &mut Vec<Member> {

@@ -45,11 +45,9 @@ fn decode(schema: &Schema, body: &[u8]) -> Result<String, String> {
     Ok(String::from_utf8(json).unwrap())
 }
 
-/// The cells of some fields, as a source record's are read. With no schema the body is JSON.
-fn cells(schema: Option<&Schema>, body: &[u8]) -> Result<Vec<String>, String> {
-    let fields = ["a", "b.a", "b.b", "c.a.a"].map(|path| path.parse::<Field>().unwrap());
-    let (selection, mut batch) =
-        (Selection::new(fields.iter().zip(0..)), Batch { width: 4, cells: vec![Span::MISSING; 4], ..Batch::default() });
+/// Reads the value of a source record. With no schema the body is JSON.
+fn read(decoder: &mut Decoder, schema: Option<&Schema>, body: &[u8]) -> Result<Batch, String> {
+    let mut batch = Batch { width: 4, cells: vec![Span::MISSING; 4], ..Batch::default() };
     let body = batch.arena.push_bytes(Some(body));
     batch.push_read(Origin { partition: 0, offset: Offset(0) }, 0, Span::NULL, body, Span::NULL);
     batch.schemas.extend(schema.cloned().map(Arc::new));
@@ -61,8 +59,28 @@ fn cells(schema: Option<&Schema>, body: &[u8]) -> Result<Vec<String>, String> {
         schemas: Default::default(),
         time: Default::default(),
     };
-    Decoder::new(&selection).decode(&mut batch, 0, &topic)?;
+    decoder.decode(&mut batch, 0, &topic)?;
+    Ok(batch)
+}
+
+fn some_fields() -> Selection {
+    Selection::new(["a", "b.a", "b.b", "c.a.a"].map(|path| path.parse::<Field>().unwrap()).iter().zip(0..))
+}
+
+fn cells(schema: Option<&Schema>, body: &[u8]) -> Result<Vec<String>, String> {
+    let batch = read(&mut Decoder::new(&some_fields()), schema, body)?;
     Ok((0..4).map(|column| format!("{:?}", batch.cell(0, column))).collect())
+}
+
+/// The time in `a`, and whether it was read without becoming text.
+fn event_time(schema: &Schema, body: &[u8], only_time: Option<usize>) -> (Result<i64, String>, bool) {
+    let mut selection = some_fields();
+    selection.only_time = only_time;
+    let mut decoder = Decoder::new(&selection);
+    let time = read(&mut decoder, Some(schema), body).and_then(|batch| {
+        decoder.event_time().map_or_else(|| weir_wit::time::parse(batch.cell(0, 0), &Default::default()), Ok)
+    });
+    (time, decoder.event_time().is_some())
 }
 
 /// Without what reads the same as an absent field, and with small numbers by their value.
@@ -162,6 +180,49 @@ proptest! {
             prop_assert_eq!(encode(&schema, &decode(&schema, &body).unwrap(), Fit::Exact), Ok(body));
         }
     }
+
+    #[test]
+    fn a_typed_timestamp_gives_the_event_time_of_its_text(count in any::<i64>(), shift in 0..64_u32, nanos in 0..1_000_000_000) {
+        let record = |kind: Value| avro(json!({"type": "record", "name": "R", "fields": [{"name": "a", "type": ["null", kind]}]}));
+        let count = count >> shift;
+        let body = encode(&record(json!("long")), &json!({"a": count}).to_string(), Fit::Exact).unwrap();
+        let mut cases = ["timestamp-millis", "timestamp-micros", "timestamp-nanos"]
+            .map(|logical| (record(json!({"type": "long", "logicalType": logical})), body.clone()))
+            .to_vec();
+        let plain = protobuf("syntax = 'proto3'; message M { T a = 1; } message T { int64 seconds = 1; int32 nanos = 2; }");
+        cases.push((
+            protobuf("syntax = 'proto3'; import 'google/protobuf/timestamp.proto'; message M { google.protobuf.Timestamp a = 1; }"),
+            encode(&plain, &json!({"a": {"seconds": count, "nanos": nanos}}).to_string(), Fit::Exact).unwrap(),
+        ));
+        for (schema, body) in &cases {
+            let (from_text, _) = event_time(schema, body, None);
+            let (time, is_direct) = event_time(schema, body, Some(0));
+            prop_assert_eq!(time, from_text);
+            prop_assert!(is_direct || count.unsigned_abs() > 10_000_000_000);
+        }
+    }
+}
+
+#[test]
+fn an_object_becomes_a_map_though_an_earlier_one_looked_like_a_record() {
+    let grow = |language, earlier: Option<&Schema>, texts: &[&str]| {
+        let mut deriving = Deriving::new(language, earlier);
+        for text in texts {
+            deriving.add(&Json::parse(text.as_bytes())?, None).map_err(|misfit| misfit.to_string())?;
+        }
+        deriving.finish()
+    };
+    let back = |schema: &Schema, text| decode(schema, &encode(schema, text, Fit::Exact).unwrap()).unwrap();
+    let (empty, plain, odd) = (r#"{"a":{}}"#, r#"{"a":{"en":1}}"#, r#"{"a":{"en":1,"en-US":2}}"#);
+    for language in [Language::Avro, Language::Protobuf] {
+        let schema = grow(language, None, &[empty, odd]).unwrap();
+        [empty, plain, odd].into_iter().for_each(|text| assert_eq!(back(&schema, text), text));
+    }
+    let [of_avro, of_protobuf] = [Language::Avro, Language::Protobuf]
+        .map(|language| grow(language, Some(&grow(language, None, &[plain]).unwrap()), &[odd]));
+    let of_avro = of_avro.unwrap();
+    [plain, odd].into_iter().for_each(|text| assert_eq!(back(&of_avro, text), text));
+    assert!(of_protobuf.is_err_and(|why| why.contains("`a.en-US` is no name for a field")));
 }
 
 #[test]
