@@ -24,7 +24,7 @@ pub enum Workload {
     Dedup,
     Window,
     Chain,
-    /// An author's plugin: `tests/plugins/running-total`.
+    /// The plugin that `weir plugin new` writes.
     Total,
 }
 
@@ -82,7 +82,7 @@ impl Workload {
             Self::Window => json!([window("customer_id")]),
             Self::Chain => json!([dedup, lookup, window("product.category")]),
             Self::Total => {
-                json!([{"id": "total", "plugin": "running-total", "key": "customer_id", "config": {"ttl": "2h"}}])
+                json!([{"id": "total", "plugin": "template", "key": "customer_id", "config": {"ttl": "2h"}}])
             }
         };
         let mut pipeline = json!({"name": sink, "source": {"topics": [source]}, "operators": operators, "sinks": [{"kafka": {"topic": sink}}]});
