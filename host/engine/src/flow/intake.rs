@@ -38,9 +38,10 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
             decoder.raw(batch, record).map_err(|why| ("decode", why))?;
         }
         // While the record is in the CPU's cache. Each later stage then reads a few dense bytes, and not every record.
-        for cell in batch.cells[record as usize * plan.width..][..plan.width].iter_mut().filter(|cell| cell.size() > 0)
-        {
-            *cell = batch.arena.gather(*cell);
+        // What was picked from Avro or Protobuf is dense already.
+        if !batch.is_packed(record) {
+            let cells = &mut batch.cells[record as usize * plan.width..][..plan.width];
+            cells.iter_mut().filter(|cell| cell.size() > 0).for_each(|cell| *cell = batch.arena.gather(*cell));
         }
         if let Some(event) = known_time.filter(|_| plan.timed) {
             batch.times[record as usize] = Times { event, stream: event.min(now), watermark: time::START_OF_TIME };

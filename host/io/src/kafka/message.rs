@@ -51,8 +51,8 @@ impl Fetched {
     }
 
     pub fn copy_into(mut self, batch: &mut Batch) {
-        // With room for the keys and edits to come, since growing the arena copies it.
-        batch.arena.0.reserve(self.bytes * 3);
+        // Growing the arena copies it. Edited values need room by their size, and fields and keys by their number.
+        batch.arena.0.reserve(self.bytes * 3 + self.messages.len() * 192);
         batch.records.reserve(self.messages.len());
         for (partition, message) in self.messages.drain(..) {
             let arena = &mut batch.arena;
