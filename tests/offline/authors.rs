@@ -32,6 +32,7 @@ impl Desk {
 }
 
 #[test]
+#[ignore = "slow: ./x test --all"]
 fn a_new_plugin_builds_and_runs_and_a_mistake_in_it_is_explained() -> Result<()> {
     let desk = Desk::with(&[])?;
     desk.follow_template("state")?;
