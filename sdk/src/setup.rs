@@ -36,6 +36,7 @@ impl Counter {
 /// Where an operator declares what it needs from the host.
 pub struct Setup {
     /// As JSON.
+    #[cfg_attr(not(feature = "windows"), allow(dead_code))]
     pub(crate) config: String,
     pub(crate) hasher: KeyHasher,
     pub(crate) key_fields: Vec<String>,
