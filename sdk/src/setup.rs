@@ -35,8 +35,8 @@ impl Counter {
 
 /// Where an operator declares what it needs from the host.
 pub struct Setup {
-    /// As JSON.
-    #[cfg_attr(not(feature = "windows"), allow(dead_code))]
+    /// As JSON. Only windows and the component's exports read it.
+    #[cfg_attr(not(any(target_arch = "wasm32", feature = "windows")), allow(dead_code))]
     pub(crate) config: String,
     pub(crate) hasher: KeyHasher,
     pub(crate) key_fields: Vec<String>,
