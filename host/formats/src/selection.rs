@@ -20,8 +20,7 @@ pub struct Selection {
     /// Each of those that is wanted, and its column in a batch.
     change_columns: Vec<(usize, usize)>,
     envelope: Vec<(Field, usize)>,
-    /// A column that is read for nothing but the event time, so that a typed timestamp need not become text.
-    pub only_time: Option<usize>,
+    pub(crate) only_time: Option<usize>,
 }
 
 /// What setting a path does to the selected fields.
@@ -38,8 +37,9 @@ enum Reach<'a> {
 }
 
 impl Selection {
-    pub fn new<'a>(fields: impl IntoIterator<Item = (&'a Field, usize)>) -> Self {
-        let mut selection = Self::default();
+    /// `only_time` is a column that is read for nothing but the event time, so that a typed timestamp need not become text.
+    pub fn new<'a>(fields: impl IntoIterator<Item = (&'a Field, usize)>, only_time: Option<usize>) -> Self {
+        let mut selection = Self { only_time, ..Self::default() };
         (0..).zip(CHANGE_PARTS).for_each(|(own, name)| selection.change.insert(&[name.to_owned()], own));
         for (field, column) in fields {
             match field {

@@ -48,7 +48,7 @@ fn paths() -> impl Strategy<Value = Vec<String>> {
 /// Decodes each text in turn, as the records of one batch, and gives the outcome for the last.
 fn decode(texts: &[&[u8]], paths: &[Vec<String>]) -> Result<Batch, String> {
     let fields: Vec<Field> = paths.iter().cloned().map(Field::Value).collect();
-    let (selection, mut habits) = (Selection::new(fields.iter().zip(0..)), Habits::default());
+    let (selection, mut habits) = (Selection::new(fields.iter().zip(0..), None), Habits::default());
     let one = |text: &&[u8]| {
         let mut batch = Batch { width: paths.len(), cells: vec![Span::MISSING; paths.len()], ..Batch::default() };
         let value = batch.arena.push_bytes(Some(text));

@@ -63,19 +63,18 @@ fn read(decoder: &mut Decoder, schema: Option<&Schema>, body: &[u8]) -> Result<B
     Ok(batch)
 }
 
-fn some_fields() -> Selection {
-    Selection::new(["a", "b.a", "b.b", "c.a.a"].map(|path| path.parse::<Field>().unwrap()).iter().zip(0..))
+fn some_fields(only_time: Option<usize>) -> Selection {
+    Selection::new(["a", "b.a", "b.b", "c.a.a"].map(|path| path.parse::<Field>().unwrap()).iter().zip(0..), only_time)
 }
 
 fn cells(schema: Option<&Schema>, body: &[u8]) -> Result<Vec<String>, String> {
-    let batch = read(&mut Decoder::new(&some_fields()), schema, body)?;
+    let batch = read(&mut Decoder::new(&some_fields(None)), schema, body)?;
     Ok((0..4).map(|column| format!("{:?}", batch.cell(0, column))).collect())
 }
 
 /// The time in `a`, and whether it was read without becoming text.
 fn event_time(schema: &Schema, body: &[u8], only_time: Option<usize>) -> (Result<i64, String>, bool) {
-    let mut selection = some_fields();
-    selection.only_time = only_time;
+    let selection = some_fields(only_time);
     let mut decoder = Decoder::new(&selection);
     let time = read(&mut decoder, Some(schema), body).and_then(|batch| {
         decoder.event_time().map_or_else(|| weir_wit::time::parse(batch.cell(0, 0), &Default::default()), Ok)

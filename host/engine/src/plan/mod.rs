@@ -83,9 +83,9 @@ impl Columns {
         column
     }
 
-    fn selection(&self, wanted: impl Fn(Option<usize>) -> bool) -> Selection {
+    fn selection(&self, wanted: impl Fn(Option<usize>) -> bool, only_time: Option<usize>) -> Selection {
         let columns = self.0.iter().enumerate().filter(|(_, (_, reader))| wanted(*reader));
-        Selection::new(columns.filter_map(|(column, (field, _))| Some((field.as_ref()?, column))))
+        Selection::new(columns.filter_map(|(column, (field, _))| Some((field.as_ref()?, column))), only_time)
     }
 }
 
@@ -109,13 +109,13 @@ impl Plan {
         let sinks =
             formats::sinks(pipeline, &side_outputs, |field| columns.of(Some(field.clone()), Some(operators.len())))?;
         for (index, operator) in operators.iter_mut().enumerate() {
-            operator.downstream = columns.selection(|reader| reader > Some(index));
+            operator.downstream = columns.selection(|reader| reader > Some(index), None);
         }
-        let (width, mut source) = (columns.0.len(), columns.selection(|_| true));
-        source.only_time = time_columns.first().copied().flatten().filter(|&column| {
+        let only_time = time_columns.first().copied().flatten().filter(|&column| {
             let is_plain = pipeline.source.topics.iter().all(|topic| topic.time.spelling.format.is_none());
             is_plain && columns.0[column].1.is_none() && time_columns.iter().all(|own| *own == Some(column))
         });
+        let (width, source) = (columns.0.len(), columns.selection(|_| true, only_time));
         Ok(Self {
             pipeline: pipeline.clone(),
             operators,
