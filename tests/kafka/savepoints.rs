@@ -46,8 +46,9 @@ fn a_savepoint_moves_a_pipeline_to_an_empty_store_and_redis_and_is_applied_once(
 #[test]
 fn a_clone_has_the_originals_state_but_not_its_sinks() -> Result<()> {
     let mut job = Job::new(1, json!([{"id": "unique", "plugin": "dedup", "key": "$value", "config": {"ttl": "1d"}}]))?;
-    let table = json!({"redis": {"key": format!("{}:{{}}", job.name), "by": "$value", "type": "string"}});
-    job.pipeline["sinks"] = json!([{"kafka": {"topic": job.output}}, table]);
+    let keys = format!("{}:{{}}", job.name);
+    let table = |topic: String| json!({"redis": {"key": keys, "by": "$value", "type": "string", "topic": topic}});
+    job.pipeline["sinks"] = json!([{"kafka": {"topic": job.output}}, table(format!("{}.rows", job.name))]);
     job.write(0, [1, 2])?;
     job.run_to_end()?;
     let folder = savepoint(&job, &[&job.name])?;
@@ -55,10 +56,11 @@ fn a_clone_has_the_originals_state_but_not_its_sinks() -> Result<()> {
     job.write(0, [2, 3])?;
 
     job.pipeline["name"] = json!(format!("{}-clone", job.name));
+    job.pipeline["sinks"] = json!([{"kafka": {"topic": job.output}}]);
     job.refuses(&flags, &[&format!("also writes to {}", job.output), "--share-sinks"])?;
     let own = format!("{}.own", job.name);
-    job.pipeline["sinks"] = json!([{"kafka": {"topic": own}}, table]);
-    job.refuses(&flags, &[&format!("also writes to the Redis keys {}:{{}}", job.name)])?;
+    job.pipeline["sinks"] = json!([{"kafka": {"topic": own}}, table(format!("{own}.rows"))]);
+    job.refuses(&flags, &[&format!("also writes to the Redis keys {keys}")])?;
     job.pipeline["sinks"] = json!([{"kafka": {"topic": own}}]);
     job.start(&flags)?.succeeds()?;
     assert_eq!(

@@ -16,7 +16,7 @@ use crate::{
     replay::Replayed,
 };
 
-pub const MANIFEST_FORMAT: u32 = 2;
+pub const MANIFEST_FORMAT: u32 = 3;
 pub const COMMIT_FORMAT: u32 = 1;
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
@@ -86,6 +86,9 @@ pub struct Manifest {
     pub inputs: Vec<String>,
     /// The topics that it writes to: the sinks, then the dead letters'.
     pub outputs: Vec<String>,
+    /// Where else it writes, as [`Sink::place`](crate::sink::Sink::place) has it. Formats 1 and 2 lack them.
+    #[serde(default)]
+    pub places: Vec<String>,
     /// Format 1 lacks it.
     #[serde(default)]
     pub mirror_group: Option<String>,

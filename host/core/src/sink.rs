@@ -94,15 +94,20 @@ impl Sink {
         let Target::Kafka(kafka) = &self.target else { return None };
         Some(&kafka.topic).filter(|topic| !topic.fields.is_empty())
     }
+
+    /// Where its records end up, unless that is a topic or nowhere.
+    pub fn place(&self) -> Option<String> {
+        match &self.target {
+            Target::Redis(redis) => Some(format!("the Redis keys {}", redis.key.parts.join("{}"))),
+            Target::Kafka(_) | Target::Nowhere => None,
+        }
+    }
 }
 
 /// Such as `alerts (from payments.late)`.
 impl std::fmt::Display for Sink {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match &self.target {
-            Target::Redis(redis) => write!(f, "the Redis keys {}", redis.key.parts.join("{}")),
-            _ => f.write_str(self.topic.as_deref().unwrap_or("nowhere")),
-        }?;
+        f.write_str(self.place().as_deref().or(self.topic.as_deref()).unwrap_or("nowhere"))?;
         self.from.iter().try_for_each(|from| write!(f, " (from {from})"))
     }
 }

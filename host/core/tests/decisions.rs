@@ -23,6 +23,7 @@ fn manifest(sequence: u64) -> Manifest {
         parent: None,
         pipeline: String::new(),
         inputs: Vec::new(),
+        places: Vec::new(),
         outputs: Vec::new(),
         mirror_group: None,
         replayed: Default::default(),

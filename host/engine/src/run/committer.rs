@@ -17,6 +17,7 @@ use weir_core::{
     batch::{Batch, NO_TIMESTAMP},
     checkpoint::{CheckpointId, MANIFEST_FORMAT, Manifest, PartitionState},
     replay::Replayed,
+    sink::Sink,
     tally::Tally,
 };
 use weir_io::{
@@ -229,6 +230,7 @@ impl Committer<'_> {
             parent: self.parent,
             savepoints: self.base.iter().flat_map(|base| &base.savepoints).cloned().collect(),
             outputs: self.run.pipeline.outputs().cloned().collect(),
+            places: self.run.pipeline.sinks.iter().filter_map(Sink::place).collect(),
             mirror_group: Some(self.run.pipeline.source.mirror_group.clone()),
             replayed: mark
                 .replayed

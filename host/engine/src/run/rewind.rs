@@ -3,7 +3,7 @@
 use weir_core::{
     checkpoint::{CheckpointId, CommitRecord, Manifest},
     positions::{self, TopicExtent},
-    sink::{Sink, Target},
+    sink::Sink,
 };
 use weir_io::Fault;
 
@@ -36,9 +36,9 @@ impl Run<'_> {
         if manifest.finished {
             return Err(Fault::fatal("the savepoint is of a pipeline that was finished by --drain").into());
         }
-        let shares_keys = |sink: &&Sink| matches!(&sink.target, Target::Redis(redis) if manifest.outputs.contains(&redis.default_topic(original)));
-        let topic = self.pipeline.outputs().find(|topic| manifest.outputs.contains(topic)).cloned();
-        if let Some(shared) = topic.or_else(|| self.pipeline.sinks.iter().find(shares_keys).map(Sink::to_string))
+        let mut targets = self.pipeline.sinks.iter().filter_map(Sink::place).chain(self.pipeline.outputs().cloned());
+        if let Some(shared) =
+            targets.find(|target| manifest.places.contains(target) || manifest.outputs.contains(target))
             && *original != self.pipeline.name
             && !self.options.share_sinks
         {
