@@ -85,7 +85,10 @@ fn from_a_git_url_an_author_gets_to_a_hot_swap() -> Result<()> {
         )?;
     }
     let url = format!("file://{}", repository.display());
-    tools::run(cargo("installed").current_dir(&home).args(["install", "--root", ".", "--git", &url, "weir-host"]))?;
+    let mut install = cargo("installed");
+    // A dependency that the archive's build has compiled just so is not compiled again.
+    install.env("CARGO_BUILD_BUILD_DIR", root().join("target"));
+    tools::run(install.current_dir(&home).args(["install", "--root", ".", "--git", &url, "weir-host"]))?;
     assert_eq!(home.path().join("bin").read_dir()?.count(), 1);
     assert!(!root().join("target/installed").join(tools::WASM_TARGET).exists());
 
@@ -172,11 +175,12 @@ fn the_archive_works_where_it_is_unpacked_with_tls_scram_and_every_codec() -> Re
 #[test]
 #[ignore = "slow: ./x test --all"]
 fn the_crates_are_packaged_and_build_from_their_packages() -> Result<()> {
-    let crates = ["wit", "sdk", "plugins", "core", "wasm", "formats", "io", "engine", "author", "host"];
+    let crates = ["wit", "sdk", "plugins", "core", "wasm", "formats", "io", "lake", "engine", "author", "host"];
     forget_earlier_packages()?;
     let mut cargo = cargo("packaged");
     cargo
         .current_dir(root())
+        .envs([("CARGO_PROFILE_DEV_DEBUG", "false"), ("CARGO_INCREMENTAL", "0")])
         .args(["package", "--allow-dirty"])
         .args(crates.map(|name| format!("--package=weir-{name}")));
     tools::run(&mut cargo)?;
