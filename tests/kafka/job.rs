@@ -37,6 +37,8 @@ pub struct Job {
     pub output: String,
     /// Written out at each start.
     pub pipeline: Value,
+    /// More of the environment for `weir`.
+    pub variables: Vec<(&'static str, String)>,
     pub redis: Redis,
     pub registry: Registry,
     pub folder: TempDir,
@@ -60,6 +62,7 @@ impl Job {
             input,
             output,
             pipeline,
+            variables: Vec::new(),
             redis: Redis::start()?,
             registry: Registry::start()?,
             folder: tempfile::tempdir()?,
@@ -71,7 +74,7 @@ impl Job {
         let mut weir = Command::new(env!("CARGO_BIN_EXE_weir"));
         weir.current_dir(&self.folder).env("WEIR_PLUGINS", plugins::for_tests()).env("WEIR_REDIS", self.redis.url());
         weir.env("WEIR_KAFKA", &KAFKA.proxy.address).env("WEIR_KAFKA_CLIENT_ID", &self.name);
-        weir.env("WEIR_SCHEMA_REGISTRY", &self.registry.url);
+        weir.env("WEIR_SCHEMA_REGISTRY", &self.registry.url).envs(self.variables.clone());
         weir
     }
 

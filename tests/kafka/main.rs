@@ -14,5 +14,6 @@ mod sample;
 mod savepoints;
 mod serve;
 mod sinks;
+mod tables;
 mod time;
 mod upgrades;

@@ -7,6 +7,7 @@ mod changes;
 mod files;
 mod outputs;
 mod plugins;
+mod tables;
 mod windows;
 
 use std::{fs, process::Command};

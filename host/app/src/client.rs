@@ -12,7 +12,10 @@ use ureq::{Agent, http::Request};
 use weir_core::pipeline::is_plain_name;
 use weir_engine::{Host, Stored};
 
-use crate::{serve::Registry, settings::Settings};
+use crate::{
+    serve::{Address, Registry},
+    settings::Settings,
+};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8083";
 
@@ -48,9 +51,14 @@ pub fn name(text: &str) -> Result<String> {
     is_plain_name(text).then(|| text.to_owned()).context("a pipeline's name has only letters, digits, `.`, `_` and `-`")
 }
 
+/// A folder or a URL, for a host, which has its own working folder.
+pub fn absolute(location: String) -> Result<String> {
+    Ok(if location.contains("://") { location } else { std::path::absolute(location)?.display().to_string() })
+}
+
 impl ClientFlags {
     pub fn client(&self, settings: &Settings) -> Result<Client> {
-        let url = self.url.clone().or(Registry::of(&settings.state)?.live_address()).unwrap_or(DEFAULT_ADDRESS.into());
+        let url = self.url.clone().or(Address::of(&settings.state)?.live()).unwrap_or(DEFAULT_ADDRESS.into());
         let url = format!("{}{}", if url.contains("://") { "" } else { "http://" }, url.trim().trim_end_matches('/'));
         let config = Agent::config_builder()
             .http_status_as_error(false)
@@ -65,8 +73,8 @@ impl ClientFlags {
     }
 
     pub fn reach(&self, settings: &Settings, name: &str) -> Result<Reach> {
-        let registry = Registry::of(&settings.state)?;
-        let is_served = self.url.is_some() || registry.has(name) && registry.live_address().is_some();
+        let is_listed = || Registry::of(&settings.state, settings.workers()?.io())?.has(name);
+        let is_served = self.url.is_some() || Address::of(&settings.state)?.live().is_some() && is_listed()?;
         let is_here = settings.names_state || weir_io::store::folder_of(&settings.state)?.join(name).exists();
         let way = if is_here && !is_served { Way::Store(settings.host()?) } else { Way::Api(self.client(settings)?) };
         Ok(Reach { name: name.to_owned(), way })

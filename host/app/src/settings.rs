@@ -31,8 +31,8 @@ pub struct HostFlags {
     /// A bearer token for it
     #[arg(long, global = true, env = "WEIR_SCHEMA_REGISTRY_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     schema_registry_token: Option<String>,
-    /// The folder for checkpoints [default: weir-state]
-    #[arg(long, global = true, env = "WEIR_STATE", value_name = "FOLDER")]
+    /// The folder for checkpoints, or a URL such as s3://BUCKET/PATH or hdfs://HOST:PORT/PATH [default: weir-state]
+    #[arg(long, global = true, env = "WEIR_STATE", value_name = "FOLDER|URL")]
     state: Option<String>,
     /// The plugin folder. NAME.wasm there wins over the built-in NAME [default: plugins]
     #[arg(long, global = true, env = "WEIR_PLUGINS", value_name = "FOLDER")]
@@ -150,6 +150,7 @@ impl Settings {
             kafka: self.kafka()?,
             redis: self.redis()?,
             registry: self.registry()?,
+            lake: Arc::new(weir_lake::Iceberg),
             state: self.state.clone(),
             library: Arc::new(self.library()?),
             workers: self.workers()?,

@@ -12,8 +12,12 @@ pub const WASM_TARGET: &str = "wasm32-unknown-unknown";
 
 /// Where `./x` keeps what it fetches. Its compiler, if it needed one, is in `rust`.
 pub fn cache() -> PathBuf {
+    user_cache().join("weir-dev")
+}
+
+pub fn user_cache() -> PathBuf {
     let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
-    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("weir-dev")
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from)
 }
 
 /// A `cargo` to run in a crate's folder: the usual one if it has the target, or else the one that `./x` fetched.

@@ -224,6 +224,9 @@ pub struct Edit {
     pub previous: Option<u32>,
 }
 
+/// A dead letter's reason and message.
+pub type Refusal = (&'static str, String);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeadLetter {
     pub record: u32,
@@ -393,7 +396,7 @@ impl Batch {
 
     /// Keeps the live records that pass a step, and makes the others dead letters with its reason and message.
     #[inline]
-    pub fn sift(&mut self, stage: Stage, mut step: impl FnMut(&mut Self, u32) -> Result<(), (&'static str, String)>) {
+    pub fn sift(&mut self, stage: Stage, mut step: impl FnMut(&mut Self, u32) -> Result<(), Refusal>) {
         let mut live = std::mem::take(&mut self.live);
         live.retain(|&record| {
             step(self, record).map_err(|(reason, message)| self.reject(record, stage, reason, message)).is_ok()

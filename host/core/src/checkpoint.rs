@@ -14,6 +14,7 @@ use crate::{
     chain::{Chain, Link},
     plugin::{Pins, PluginPin},
     replay::Replayed,
+    table::TableState,
 };
 
 pub const MANIFEST_FORMAT: u32 = 3;
@@ -106,6 +107,9 @@ pub struct Manifest {
     /// See [`FloodGuard`](crate::flood::FloodGuard).
     pub probation: Option<u32>,
     pub operators: Vec<OperatorState>,
+    /// By their place. Also those that are no longer sinks, since a commit may still be owed. Formats 1 and 2 have none.
+    #[serde(default)]
+    pub tables: BTreeMap<String, TableState>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -216,10 +220,21 @@ impl Manifest {
             .any(|operator| operator.state_versions().any(|version| version != operator.plugin.state_version))
     }
 
+    /// All that it has in state files.
+    pub fn links(&self) -> impl Iterator<Item = &Link> {
+        let state = self.operators.iter().flat_map(|operator| operator.shards.values()).flat_map(|chain| &chain.links);
+        state.chain(self.tables.values().filter_map(|table| Some(&table.pending.as_ref()?.work)))
+    }
+
+    pub fn links_mut(&mut self) -> Vec<&mut Link> {
+        let chains = self.operators.iter_mut().flat_map(|operator| operator.shards.values_mut());
+        let work = self.tables.values_mut().filter_map(|table| Some(&mut table.pending.as_mut()?.work));
+        chains.flat_map(|chain| &mut chain.links).chain(work).collect()
+    }
+
     /// The state files that it needs: a checkpoint, and the file's number in it.
     pub fn state_files(&self) -> BTreeSet<(CheckpointId, u32)> {
-        let links = self.operators.iter().flat_map(|operator| operator.shards.values()).flat_map(|chain| &chain.links);
-        links.flat_map(|link| link.chunks.iter().map(|chunk| (link.checkpoint, chunk.file))).collect()
+        self.links().flat_map(|link| link.chunks.iter().map(|chunk| (link.checkpoint, chunk.file))).collect()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, BadFormat> {

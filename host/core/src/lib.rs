@@ -16,6 +16,7 @@ pub mod savepoint;
 pub mod schema;
 pub mod sink;
 pub mod spelling;
+pub mod table;
 pub mod tally;
 pub mod time;
 

@@ -4,11 +4,12 @@ use crate::{
     checkpoint::sha256,
     field::Field,
     format::{Format, Framing, GivenSchema},
+    table::TableSink,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sink {
-    /// As written, with any fields in it. For Redis, the topic that its rows go through. None to discard.
+    /// As written, with any fields in it. For Redis, the topic that its rows go through. None for any other.
     pub topic: Option<String>,
     /// A side output, as `ID.NAME`. None for the last operator's results.
     pub from: Option<String>,
@@ -19,6 +20,7 @@ pub struct Sink {
 pub enum Target {
     Kafka(Box<KafkaSink>),
     Redis(RedisSink),
+    Table(Box<TableSink>),
     Nowhere,
 }
 
@@ -95,10 +97,15 @@ impl Sink {
         Some(&kafka.topic).filter(|topic| !topic.fields.is_empty())
     }
 
+    pub fn table(&self) -> Option<&TableSink> {
+        if let Target::Table(table) = &self.target { Some(table) } else { None }
+    }
+
     /// Where its records end up, unless that is a topic or nowhere.
     pub fn place(&self) -> Option<String> {
         match &self.target {
             Target::Redis(redis) => Some(format!("the Redis keys {}", redis.key.parts.join("{}"))),
+            Target::Table(table) => Some(table.to_string()),
             Target::Kafka(_) | Target::Nowhere => None,
         }
     }

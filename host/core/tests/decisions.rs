@@ -24,6 +24,7 @@ fn manifest(sequence: u64) -> Manifest {
         pipeline: String::new(),
         inputs: Vec::new(),
         places: Vec::new(),
+        tables: Default::default(),
         outputs: Vec::new(),
         mirror_group: None,
         replayed: Default::default(),

@@ -123,7 +123,7 @@ impl<'a> Offline<'a> {
                         Output::Batch(batch, _, _room) => {
                             write(&batch).or_fatal("writing").unwrap_or_else(|fault| halt.fail(fault))
                         }
-                        Output::Barrier(ended, snapshot, tally) => return Some((ended, snapshot, tally)),
+                        Output::Barrier(ended, snapshot, tally, _) => return Some((ended, snapshot, tally)),
                     }
                 }
                 None

@@ -1,12 +1,12 @@
 //! Takes and finds savepoints. The pipeline may be running in another process, or not at all.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use weir_core::{
     checkpoint::{CheckpointId, Manifest},
     savepoint::Savepoint,
 };
-use weir_io::{Fault, OrFault, Result, store::StateStore};
+use weir_io::{Fault, Result, store::StateStore};
 
 use crate::{Host, Stored};
 
@@ -17,8 +17,8 @@ const TRIES: usize = 20;
 pub struct Found {
     pub store: StateStore,
     pub savepoint: Savepoint,
-    /// None for a restore point.
-    pub folder: Option<PathBuf>,
+    /// Its folder or URL. None for a restore point.
+    pub location: Option<String>,
 }
 
 impl Found {
@@ -28,8 +28,8 @@ impl Found {
     }
 
     pub fn delete(&self, host: &Host) -> Result<()> {
-        match &self.folder {
-            Some(folder) => self.store.delete_savepoint().or_fatal(folder.display()),
+        match &self.location {
+            Some(_) => host.wait(self.store.delete_savepoint()),
             None => host.wait(self.store.delete_restore_point(self.savepoint.manifest.id)),
         }
     }
@@ -37,12 +37,12 @@ impl Found {
 
 impl Stored<'_> {
     /// Copies the last committed checkpoint into a folder, by default one in the state store.
-    pub fn take_savepoint(&self, to: Option<&Path>) -> Result<Found> {
+    pub fn take_savepoint(&self, to: Option<&str>) -> Result<Found> {
         let cluster = self.connect()?;
         let (mut manifest, mut tries) = (self.require_checkpoint(&cluster)?, 0..TRIES);
         loop {
             let fault = match self.export(&manifest, to) {
-                Ok(folder) => return open(self.host, &folder),
+                Ok(location) => return open(self.host, &location),
                 Err(fault) => fault,
             };
             // A clean-up may have begun before the checkpoint was pinned.
@@ -54,51 +54,52 @@ impl Stored<'_> {
         }
     }
 
-    fn export(&self, manifest: &Manifest, to: Option<&Path>) -> Result<PathBuf> {
+    fn export(&self, manifest: &Manifest, to: Option<&str>) -> Result<String> {
         let deployment = self.host.wait(self.store.deployment())?.unwrap_or_default();
         let point = self.point(&deployment, "savepoint", manifest);
-        let folder = to.map_or_else(|| self.store.savepoints_folder().join(manifest.id.to_string()), Path::to_owned);
-        match open(self.host, &folder) {
+        let location = to.map_or_else(|| self.store.savepoint_location(manifest.id), str::to_owned);
+        match open(self.host, &location) {
             Ok(there) if there.savepoint.identity() == point.identity() => there.verify(self.host)?,
-            _ => self.host.wait(self.store.pinning(&point, self.store.export(&point, &folder)))?,
+            _ => self.host.wait(self.store.pinning(&point, self.store.export(&point, &location)))?,
         }
-        Ok(folder)
+        Ok(location)
     }
 
     /// The restore points, and the savepoints in the state store, oldest first.
     pub fn savepoints(&self) -> Result<Vec<Found>> {
         let ids = self.host.wait(self.store.restore_point_ids())?;
         let points = ids.into_iter().filter_map(|id| self.restore_point(id).transpose());
-        let folders = self.store.savepoints_folder().read_dir().into_iter().flatten().flatten();
-        let mut all: Vec<Found> =
-            points.chain(folders.map(|folder| open(self.host, &folder.path()))).collect::<Result<_>>()?;
+        let locations = self.host.wait(self.store.savepoint_locations())?;
+        let savepoints = locations.iter().filter_map(|location| look(self.host, location).transpose());
+        let mut all: Vec<Found> = points.chain(savepoints).collect::<Result<_>>()?;
         all.sort_by_key(|found| found.savepoint.manifest.id);
         Ok(all)
     }
 
-    /// By its folder, or by its id.
+    /// By its folder or URL, or by its id.
     pub fn find_savepoint(&self, which: &str) -> Result<Found> {
         let id = which.parse::<CheckpointId>().ok().filter(|_| !Path::new(which).exists());
-        id.map_or_else(|| open(self.host, Path::new(which)), |id| self.savepoint(id))
+        id.map_or_else(|| open(self.host, which), |id| self.savepoint(id))
     }
 
     /// One in the state store.
     pub fn savepoint(&self, id: CheckpointId) -> Result<Found> {
-        match (self.restore_point(id)?, self.store.savepoints_folder().join(id.to_string())) {
-            (_, folder) if folder.exists() => open(self.host, &folder),
-            (point, _) => {
-                point.ok_or_else(|| Fault::fatal(format_args!("{} has no savepoint or restore point {id}", self.name)))
-            }
-        }
+        let found = look(self.host, &self.store.savepoint_location(id))?.or(self.restore_point(id)?);
+        found.ok_or_else(|| Fault::fatal(format_args!("{} has no savepoint or restore point {id}", self.name)))
     }
 
     fn restore_point(&self, id: CheckpointId) -> Result<Option<Found>> {
         let point = self.host.wait(self.store.restore_point(id))?;
-        Ok(point.map(|savepoint| Found { store: self.store.clone(), savepoint, folder: None }))
+        Ok(point.map(|savepoint| Found { store: self.store.clone(), savepoint, location: None }))
     }
 }
 
-pub fn open(host: &Host, folder: &Path) -> Result<Found> {
-    let (store, savepoint) = host.wait(StateStore::open_savepoint(folder))?;
-    Ok(Found { store, savepoint, folder: Some(folder.to_owned()) })
+pub fn open(host: &Host, location: &str) -> Result<Found> {
+    let missing = || Fault::fatal(format_args!("{location} is not a savepoint: it has no savepoint.json"));
+    look(host, location)?.ok_or_else(missing)
+}
+
+fn look(host: &Host, location: &str) -> Result<Option<Found>> {
+    let opened = host.wait(StateStore::open_savepoint(location))?;
+    Ok(opened.map(|(store, savepoint)| Found { store, savepoint, location: Some(location.to_owned()) }))
 }

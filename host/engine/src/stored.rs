@@ -43,6 +43,7 @@ pub(crate) fn replaced() -> Fault {
 
 impl<'a> Stored<'a> {
     pub fn of(host: &'a Host, name: &str) -> Result<Self> {
+        let _io = host.workers.io().enter();
         let (store, ledger) = (StateStore::open(&host.state, name)?, Ledger::new(host.redis.clone(), name));
         Ok(Self { host, name: name.to_owned(), store, ledger })
     }

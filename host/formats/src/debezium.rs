@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 use weir_core::{
-    batch::Batch,
+    batch::{Batch, Refusal},
     format::Side,
     schema::{NodeId, Schema},
 };
 use weir_wit::{
     Kind,
-    change::{self, Op, PLACEHOLDER_NUMBERS, PLACEHOLDER_TEXTS},
+    change::{self, Op, PLACEHOLDER_ADVICE, PLACEHOLDER_NUMBERS, PLACEHOLDER_TEXTS},
 };
 
 use crate::json;
@@ -68,4 +68,9 @@ pub fn unavailable_fields(row: &[u8]) -> Vec<String> {
     }
     let members = FINDERS.iter().any(|finder| finder.find(row).is_some()).then(|| json::members(row)).flatten();
     members.into_iter().flatten().filter(|(_, json)| holds(json)).map(|(name, _)| name).collect()
+}
+
+/// For a sink that cannot keep such a field's value.
+pub fn unavailable(field: &str) -> Refusal {
+    ("unavailable", format!("`{field}` has no value: {PLACEHOLDER_ADVICE}"))
 }

@@ -13,7 +13,7 @@ mod guess;
 pub mod json;
 mod pick;
 mod protobuf;
-mod scalar;
+pub mod scalar;
 pub mod schema;
 mod selection;
 mod varint;

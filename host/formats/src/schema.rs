@@ -5,8 +5,12 @@ use weir_core::{
     schema::{Member, NodeId, Schema},
 };
 
-use crate::{avro, connect, json::Json, protobuf, scalar};
-pub use crate::{derive::Deriving, protobuf::imports, scalar::Fit};
+use crate::{
+    avro, connect,
+    json::{Invalid, Json},
+    protobuf, scalar,
+};
+pub use crate::{connect::name as connect_name, derive::Deriving, protobuf::imports, scalar::Fit};
 
 /// Which of a Protobuf file's messages is meant.
 #[derive(Clone, Copy)]
@@ -56,7 +60,7 @@ pub struct Misfit {
 
 impl Misfit {
     #[cold]
-    pub(crate) fn new(problem: impl ToString) -> Self {
+    pub fn new(problem: impl ToString) -> Self {
         Self { path: Vec::new(), problem: problem.to_string() }
     }
 
@@ -68,9 +72,16 @@ impl Misfit {
     }
 
     #[cold]
-    pub(crate) fn within(mut self, name: &str) -> Self {
+    pub fn within(mut self, name: &str) -> Self {
         self.path.push(format!("{name:.100}"));
         self
+    }
+}
+
+impl From<Invalid> for Misfit {
+    #[cold]
+    fn from(invalid: Invalid) -> Self {
+        Self::new(format_args!("is not JSON: {invalid}"))
     }
 }
 
@@ -104,7 +115,7 @@ pub(crate) fn match_members<'j, 'a>(
 }
 
 /// Whether Avro and Protobuf allow it for a field.
-pub(crate) fn is_name(name: &str) -> bool {
+pub fn is_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

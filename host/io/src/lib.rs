@@ -1,7 +1,9 @@
-//! Weir's clients for Kafka, Redis, the schema registry and the state store. Kafka's calls block; the others are async.
+//! Weir's clients for Kafka, Redis, the schema registry and object stores. Kafka's calls block; the others are async.
 
 mod fault;
 pub mod kafka;
+pub mod lake;
+pub mod objects;
 mod outage;
 pub mod redis;
 pub mod registry;

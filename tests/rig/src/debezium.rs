@@ -1,22 +1,17 @@
 //! Change streams from Debezium's own engine, on a real PostgreSQL or MySQL. `tests/stored/changes` has one of each.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::Path, process::Command};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::{
     kafka::{QUIET_JVM, Record},
+    postgres,
     registry::Registry,
     root,
     server::{Server, free_port},
-    tools, wait_for,
+    tools,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -128,37 +123,7 @@ impl Database {
     fn start(self, folder: &Path, port: u16) -> Result<(Server, String, &'static str)> {
         let (data, is_root) = (folder.join("data"), folder.metadata()?.uid() == 0);
         if self == Self::Postgres {
-            let bin: PathBuf = tools::program_of("postgresql", "postgres")?.canonicalize()?.with_file_name("");
-            let program = |name: &str| {
-                // It refuses to run as root.
-                let mut command = Command::new(if is_root { "unshare".into() } else { bin.join(name) });
-                command
-                    .args(is_root.then(|| ["--map-user=1000".into(), bin.join(name)]).into_iter().flatten())
-                    .arg("-D")
-                    .arg(&data);
-                command
-            };
-            tools::run(program("initdb").args([
-                "--username=postgres",
-                "--auth=trust",
-                "--encoding=UTF8",
-                "--no-locale",
-                "--no-sync",
-            ]))?;
-            let settings = [
-                "wal_level=logical",
-                "listen_addresses=127.0.0.1",
-                "unix_socket_directories=",
-                &format!("port={port}"),
-            ];
-            let server = Server::start(
-                program("postgres").args(settings.iter().flat_map(|setting| ["-c", setting])),
-                folder,
-                port,
-            )?;
-            wait_for("PostgreSQL", || {
-                Ok(fs::read_to_string(folder.join("log"))?.contains("ready to accept").then_some(()))
-            })?;
+            let server = postgres::serve(folder, port)?;
             let settings = "connector.class=io.debezium.connector.postgresql.PostgresConnector
                 plugin.name=pgoutput
                 database.user=postgres

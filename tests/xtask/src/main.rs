@@ -102,12 +102,12 @@ fn lint() -> Result<()> {
     ];
     run(tools::wasm_cargo()?.args(["clippy", "--locked"]).args(wasm).args(["--", "--deny", "warnings"]))?;
     lint_python()?;
-    tools::jvm_peers().map(drop)
+    ["jvm", "iceberg"].into_iter().try_for_each(|peers| tools::jvm_peers(peers).map(drop))
 }
 
 fn lint_python() -> Result<()> {
     const SOURCES: &str = "examples/python";
-    const FOR_TESTS: &str = "tests/rig/confluent";
+    const FOR_TESTS: &str = "tests/rig";
     const BINDINGS: &str = "target/python/bindings";
     _ = fs::remove_dir_all(root().join(BINDINGS));
     run(tools::componentize_py()?.args(["bindings", BINDINGS]))?;

@@ -106,10 +106,10 @@ pub fn javac(libraries: &str, folder: &Path, into: &Path) -> Result<()> {
     run(jvm_tool("javac")?.args(lints).args(["-cp", libraries, "-d"]).arg(into).args(sources)).map(drop)
 }
 
-/// Compiles the Java peers, and gives their class path.
-pub fn jvm_peers() -> Result<String> {
-    let (folder, classes) = (root().join("tests/bench/jvm"), root().join("target/peers"));
-    let libraries = jars("peers", &folder.join("pom.xml"))?;
+/// Compiles the Java peers in this folder of `tests/bench`, and gives their class path.
+pub fn jvm_peers(name: &str) -> Result<String> {
+    let (folder, classes) = (root().join("tests/bench").join(name), root().join("target/peers").join(name));
+    let libraries = jars(name, &folder.join("pom.xml"))?;
     javac(&libraries, &folder.join("peers"), &classes)?;
     Ok(format!("{}:{libraries}", classes.display()))
 }
@@ -131,6 +131,11 @@ pub fn python_with(packages: &str) -> Result<PathBuf> {
 /// One with Confluent's client, and a Protobuf compiler.
 pub fn confluent_python() -> Result<PathBuf> {
     python_with("confluent-kafka[avro,protobuf,schemaregistry]==2.16.2 grpcio-tools")
+}
+
+/// One with pyiceberg, for catalogs in SQLite and PostgreSQL.
+pub fn pyiceberg_python() -> Result<PathBuf> {
+    python_with("pyiceberg[pyarrow,pyiceberg-core,sql-postgres,sql-sqlite]==0.12.0")
 }
 
 /// `componentize-py`, for the contract's world.

@@ -1,5 +1,3 @@
-use std::path::PathBuf;
-
 use anyhow::Result;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -15,8 +13,8 @@ use super::Plugin;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TakeSavepoint {
-    /// A new or empty folder on the host's machine. The default is one in the state store.
-    pub to: Option<PathBuf>,
+    /// A new or empty folder on the host's machine, or a URL. The default is one in the state store.
+    pub to: Option<String>,
 }
 
 /// A savepoint or a restore point.
@@ -24,8 +22,8 @@ pub struct TakeSavepoint {
 pub struct Savepoint {
     pub id: String,
     pub pipeline: String,
-    /// Null for a restore point.
-    pub path: Option<PathBuf>,
+    /// Its folder or URL. Null for a restore point.
+    pub path: Option<String>,
     pub reason: String,
     pub created: String,
     pub operators: Vec<SavedOperator>,
@@ -41,7 +39,7 @@ pub struct SavedOperator {
 }
 
 impl From<Found> for Savepoint {
-    fn from(Found { savepoint, folder, .. }: Found) -> Self {
+    fn from(Found { savepoint, location, .. }: Found) -> Self {
         let manifest = &savepoint.manifest;
         let operator = |operator: &OperatorState| SavedOperator {
             id: operator.id.clone(),
@@ -53,7 +51,7 @@ impl From<Found> for Savepoint {
             operators: manifest.operators.iter().map(operator).collect(),
             offsets: manifest.partitions.iter().map(|state| (state.name(), state.offset.0)).collect(),
             pipeline: savepoint.name,
-            path: folder,
+            path: location,
             reason: savepoint.reason,
             created: time::display(savepoint.created),
         }

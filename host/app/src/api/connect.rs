@@ -209,7 +209,7 @@ fn reconfigure(served: &std::sync::Arc<Served>, edit: impl FnOnce(Flat) -> Resul
         let mut config = edit(before.clone())?;
         // A value that comes back as it was shown keeps the password that was masked in it.
         for (key, value) in &mut config {
-            before.get(key).filter(|old| mask(old) == *value).inspect(|old| value.clone_from(old));
+            before.get(key).filter(|old| mask(key, old) == *value).inspect(|old| value.clone_from(old));
         }
         let definition = named(config, &served.name)?;
         Ok(if definition == Definition::Config(before) { latest.clone() } else { definition })
@@ -218,7 +218,7 @@ fn reconfigure(served: &std::sync::Arc<Served>, edit: impl FnOnce(Flat) -> Resul
 }
 
 fn config(served: &Served) -> Result<Flat> {
-    Ok(served.definition().to_config()?.into_iter().map(|(key, value)| (key, mask(&value))).collect())
+    Ok(served.definition().to_config()?.into_iter().map(|(key, value)| (key.clone(), mask(&key, &value))).collect())
 }
 
 fn task_ids(served: &Served) -> Vec<TaskId> {

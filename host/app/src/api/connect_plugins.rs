@@ -177,7 +177,7 @@ fn validate(call: &mut Call, Json(sent): Json<SentConfig>) -> Result<Validation>
             "source.start" => &["earliest", "latest"],
             _ => &[],
         };
-        let value = config.get(&name).map(|value| mask(value)).or(default);
+        let value = config.get(&name).map(|value| mask(&name, value)).or(default);
         ValidatedKey { definition, value: ValidatedValue { name, value, recommended_values, errors, visible: true } }
     };
     let configs = keys.into_iter().map(validated).collect();

@@ -39,10 +39,12 @@ pub struct Apply {
     pub file_name: Option<String>,
     /// Also take the plugins that are now in the host's folder or built in.
     pub upgrade: bool,
-    /// A savepoint's folder on the host's machine, or a restore point's id.
+    /// A savepoint's folder on the host's machine or its URL, or a restore point's id.
     pub from_savepoint: Option<String>,
-    /// Let a clone write to the original's topics.
+    /// Let a clone write to the original's sinks.
     pub share_sinks: bool,
+    /// Let the rows since the savepoint be appended to a table that has them already.
+    pub repeat_rows: bool,
     pub drop_state: Vec<String>,
     pub dry_run: bool,
 }
@@ -52,6 +54,8 @@ pub struct Apply {
 pub struct Rollback {
     /// Go back to that version's own state, and repeat the output since.
     pub replay: bool,
+    /// Let that append rows to a table that has them already.
+    pub repeat_rows: bool,
     pub drop_state: Vec<String>,
     pub dry_run: bool,
 }
@@ -76,7 +80,8 @@ pub fn add(routes: &mut Routes) {
         &[200],
         "Go back to the previous version",
         |call, Json(request): Json<Rollback>| {
-            call.pipeline()?.roll_back(request.replay, request.drop_state, request.dry_run)
+            let Rollback { replay, repeat_rows, drop_state, dry_run } = request;
+            call.pipeline()?.roll_back(replay, Change { repeat_rows, drop_state, dry_run, ..Change::default() })
         },
     );
 
@@ -145,10 +150,10 @@ pub fn add(routes: &mut Routes) {
 }
 
 fn apply(call: &mut Call, Json(request): Json<Apply>) -> Result<Changed> {
-    let Apply { file, file_name, upgrade, from_savepoint, share_sinks, drop_state, dry_run } = request;
+    let Apply { file, file_name, upgrade, from_savepoint, share_sinks, repeat_rows, drop_state, dry_run } = request;
     let definition = Definition::File { name: file_name.unwrap_or("pipeline.yaml".into()), text: file };
     let plugins = if upgrade { Plugins::Latest } else { Plugins::Kept };
-    let change = Change { plugins, drop_state, from_savepoint, share_sinks, dry_run };
+    let change = Change { plugins, drop_state, from_savepoint, share_sinks, repeat_rows, dry_run };
     match call.supervisor.find(call.part("name")) {
         Some(served) => served.change(change, |_| Ok(definition)),
         None => call.supervisor.create(call.part("name"), definition, &change, Target::Running, true),

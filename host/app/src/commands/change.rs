@@ -49,6 +49,9 @@ pub struct RollbackArgs {
     /// Go back to that version's own state, and repeat the output since
     #[arg(long)]
     replay: bool,
+    /// Let that append rows to a table that has them already
+    #[arg(long, requires = "replay")]
+    repeat_rows: bool,
     #[command(flatten)]
     rest: UpgradeArgs,
 }
@@ -57,20 +60,27 @@ pub fn apply(settings: &Settings, args: ApplyArgs) -> Result<()> {
     let ApplyArgs {
         pipeline,
         upgrade,
-        origin: Origin { from_savepoint, share_sinks },
+        origin: Origin { from_savepoint, share_sinks, repeat_rows },
         change: Upgrade { drop_state, dry_run },
         client,
     } = args;
     let file_name = pipeline.display().to_string();
     let file = read_text(&pipeline).context(file_name.clone())?;
     let path = format!("/pipelines/{}", files::name_in(&file_name, &file)?);
-    // The host has its own working folder.
     let is_id = |which: &String| which.parse::<CheckpointId>().is_ok() && !Path::new(which).exists();
-    let absolute = |which: String| {
-        anyhow::Ok(if is_id(&which) { which } else { std::path::absolute(which)?.display().to_string() })
+    let from_savepoint = from_savepoint
+        .map(|which| if is_id(&which) { Ok(which) } else { crate::client::absolute(which) })
+        .transpose()?;
+    let request = Apply {
+        file,
+        file_name: Some(file_name),
+        upgrade,
+        from_savepoint,
+        share_sinks,
+        repeat_rows,
+        drop_state,
+        dry_run,
     };
-    let from_savepoint = from_savepoint.map(absolute).transpose()?;
-    let request = Apply { file, file_name: Some(file_name), upgrade, from_savepoint, share_sinks, drop_state, dry_run };
     plan_and_act(settings, &client, ("PUT", &path), dry_run, |dry_run| Apply { dry_run, ..request.clone() })
 }
 
@@ -79,8 +89,8 @@ pub fn upgrade(settings: &Settings, UpgradeArgs { name, change, client }: Upgrad
     plan_and_act(settings, &client, ("POST", &path), change.dry_run, |dry_run| Upgrade { dry_run, ..change.clone() })
 }
 
-pub fn rollback(settings: &Settings, RollbackArgs { replay, rest }: RollbackArgs) -> Result<()> {
-    let request = |dry_run| Rollback { replay, drop_state: rest.change.drop_state.clone(), dry_run };
+pub fn rollback(settings: &Settings, RollbackArgs { replay, repeat_rows, rest }: RollbackArgs) -> Result<()> {
+    let request = |dry_run| Rollback { replay, repeat_rows, drop_state: rest.change.drop_state.clone(), dry_run };
     plan_and_act(
         settings,
         &rest.client,

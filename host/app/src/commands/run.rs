@@ -45,13 +45,14 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
         _ => Until::Stopped,
     };
     let Args {
-        origin: Origin { from_savepoint, share_sinks },
+        origin: Origin { from_savepoint, share_sinks, repeat_rows },
         drop_state,
         ways_past: WaysPast { dead_letter, accept_loss },
         ..
     } = args;
     let upgrade = args.upgrade.then(Default::default);
-    let options = Options { until, upgrade, accept_loss, from_savepoint, share_sinks, dead_letter, drop_state };
+    let options =
+        Options { until, upgrade, accept_loss, from_savepoint, share_sinks, repeat_rows, dead_letter, drop_state };
 
     let io = host.workers.io();
     let stop = handle.stop.clone();

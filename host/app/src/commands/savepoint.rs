@@ -1,9 +1,6 @@
 //! `weir savepoint`.
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::io::{self, Write};
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -12,7 +9,7 @@ use weir_engine::{Host, savepoints::Found};
 
 use crate::{
     admin::savepoints::{self, Savepoint, TakeSavepoint},
-    client::{ClientFlags, name},
+    client::{ClientFlags, absolute, name},
     settings::Settings,
 };
 
@@ -24,9 +21,9 @@ pub struct Args {
     /// The pipeline whose last checkpoint to save. It may be running
     #[arg(required = true, value_parser = name)]
     name: Option<String>,
-    /// A new or empty folder [default: one in the state store]
+    /// A new or empty folder, or a URL [default: one in the state store]
     #[arg(long, value_name = "PATH")]
-    to: Option<PathBuf>,
+    to: Option<String>,
     #[command(flatten)]
     client: ClientFlags,
 }
@@ -34,12 +31,15 @@ pub struct Args {
 /// The flags of a start from a savepoint.
 #[derive(clap::Args)]
 pub struct Origin {
-    /// Go on from a savepoint's folder or a restore point's id, which repeats the output since. It is applied once
+    /// Go on from a savepoint's folder or URL, or a restore point's id, which repeats the output since. It is applied once
     #[arg(long, value_name = "PATH")]
     pub from_savepoint: Option<String>,
-    /// Let a clone, from another pipeline's savepoint, write to that pipeline's topics
+    /// Let a clone, from another pipeline's savepoint, write to that pipeline's sinks
     #[arg(long, requires = "from_savepoint")]
     pub share_sinks: bool,
+    /// Let the rows since the savepoint be appended to a table that has them already
+    #[arg(long, requires = "from_savepoint")]
+    pub repeat_rows: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -69,7 +69,7 @@ pub fn run(settings: &Settings, Args { action, name: pipeline, to, client: flags
         let finish = |found: Found, host: &Host| Ok(act(&found, host).map(|()| found.into())?);
         let Some(id) = id else {
             let host = settings.host()?;
-            return finish(weir_engine::savepoints::open(&host, first.as_ref())?, &host);
+            return finish(weir_engine::savepoints::open(&host, &first)?, &host);
         };
         let path = format!("savepoints/{}", id.parse::<CheckpointId>().map_err(anyhow::Error::msg)?);
         flags
@@ -79,12 +79,10 @@ pub fn run(settings: &Settings, Args { action, name: pipeline, to, client: flags
     match action {
         None => {
             let reach = flags.reach(settings, &pipeline.expect("required"))?;
-            // A host has its own working folder.
-            let request = TakeSavepoint {
-                to: to.map(|to| if reach.is_served() { std::path::absolute(to) } else { Ok(to) }).transpose()?,
-            };
+            let request =
+                TakeSavepoint { to: to.map(|to| if reach.is_served() { absolute(to) } else { Ok(to) }).transpose()? };
             let taken = reach.call("POST", "savepoints", &request, |stored| savepoints::take(stored, &request))?;
-            flags.print(&taken, |taken, out| writeln!(out, "{}", taken.path.clone().unwrap_or_default().display()))
+            flags.print(&taken, |taken, out| writeln!(out, "{}", taken.path.clone().unwrap_or_default()))
         }
         Some(Action::List { name }) => {
             let all = flags.reach(settings, &name)?.call("GET", "savepoints", &(), savepoints::list)?;
@@ -98,7 +96,7 @@ pub fn run(settings: &Settings, Args { action, name: pipeline, to, client: flags
 }
 
 fn headline(Savepoint { id, path, reason, created, operators, .. }: &Savepoint) -> String {
-    let what = path.as_ref().map_or_else(|| format!("restore point ({reason})"), |folder| folder.display().to_string());
+    let what = path.clone().unwrap_or_else(|| format!("restore point ({reason})"));
     let size = ByteSize(operators.iter().map(|operator| operator.state_bytes).sum());
     format!("{id}  {created:.19}Z  {size:>10}  {what}")
 }

@@ -13,14 +13,14 @@ use weir_core::pipeline::Mistake;
 
 use super::{
     Result, Setting,
-    secrets::{Access, Secrets},
+    secrets::{Access, MASK, Secrets, is_written_secret},
 };
 
 const MAX_BYTES: usize = 1 << 20;
 
 pub struct Document {
     name: String,
-    /// As written, but with any password in a URL masked.
+    /// As written, but with any password in a URL and any catalog's secret masked.
     pub text: String,
     /// With references to secrets resolved.
     pub root: Value,
@@ -96,9 +96,36 @@ impl Document {
         }
     }
 
+    /// Masks the value of the key at this place. One that is not written as it reads takes the rest of its line along.
+    fn mask(&mut self, place: Location, key: &str, secret: &str) {
+        self.secrets.add_written(secret);
+        let lines = self.text.split_inclusive('\n').take((place.line() as usize).saturating_sub(1));
+        let line: usize = lines.map(str::len).sum();
+        let mut after_keys = self.text[line..].match_indices(key).map(|(at, _)| line + at + key.len());
+        let value_at = |after: usize| {
+            let value = self.text[after..].trim_start_matches(['"', '\'', ' ']).strip_prefix(':')?.trim_start();
+            let value = value.trim_start_matches(['"', '\'']);
+            (!value.starts_with(MASK)).then_some(self.text.len() - value.len())
+        };
+        let Some(start) = after_keys.find_map(value_at) else { return };
+        let rest = &self.text[start..];
+        let len = if rest.starts_with(secret) { secret.len() } else { rest.find('\n').unwrap_or(rest.len()) };
+        self.text.replace_range(start..start + len, MASK);
+        // As a block, or behind an anchor.
+        if secret.len() > len {
+            self.text = self.text.replace(secret.trim(), MASK);
+        }
+    }
+
     fn take_in(&mut self, node: Node, place: Location, path: Vec<String>) -> Result<Value> {
         self.places.insert(path.clone(), place);
         let below = |key: &str| [&path[..], &[key.to_owned()]].concat();
+        if let Node::Scalar(value) = &node {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            if !value.is_null() && !text.is_empty() && is_written_secret(&path, &text) {
+                self.mask(place, path.last().map_or("", |key| key), &text);
+            }
+        }
         match node {
             Node::Scalar(Value::String(text)) => self.secrets.resolve(&text, &path).map(Value::String),
             Node::Scalar(value) => Ok(value),

@@ -7,6 +7,7 @@ mod pipeline;
 mod secrets;
 mod setting;
 mod sinks;
+mod tables;
 
 use std::{path::Path, sync::Arc};
 

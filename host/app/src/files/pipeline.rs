@@ -12,6 +12,7 @@ use weir_core::{
         Pipeline, Source, Start, Table, TimeRules, Tolerance, Topic,
     },
     plugin::split_reference,
+    sink::Sink,
     spelling,
 };
 use weir_wit::{
@@ -48,12 +49,12 @@ pub fn read(root: Setting, document: &Document) -> Result<Pipeline> {
         replication_factor: None,
         log: Logged::Nothing,
     };
+    let sinks = file.required("sinks", |all| all.one_or_more(|sink| sinks::sink(sink, &name, document)))?;
     let pipeline = Pipeline {
         text: document.text.clone(),
         tables: file.or("tables", Vec::new(), |tables| {
             tables.entries()?.map(|(name, setting)| table(name, setting)).collect()
         })?,
-        sinks: file.required("sinks", |all| all.one_or_more(|sink| sinks::sink(sink, &name, document)))?,
         emit_from: file.optional("emit_from", |setting| moment(&setting, &source.topics[0].time))?,
         dead_letters: file
             .or("dead_letters", default_dead_letters.clone(), |setting| dead_letters(setting, default_dead_letters))?,
@@ -62,7 +63,7 @@ pub fn read(root: Setting, document: &Document) -> Result<Pipeline> {
                 setting.keys(&["interval"])?.optional("interval", |interval| interval.duration_above_zero())
             })?
             .flatten()
-            .unwrap_or(Duration::from_secs(5)),
+            .map_or_else(|| default_interval(&sinks), Ok)?,
         shards: file.or("shards", 32, |shards| {
             let expected = format!("a number from 1 to {MAX_SHARDS}");
             Some(shards.parse(&expected)?)
@@ -72,9 +73,22 @@ pub fn read(root: Setting, document: &Document) -> Result<Pipeline> {
         name,
         source,
         operators,
+        sinks,
     };
     check_whole(&pipeline)?;
     Ok(pipeline)
+}
+
+fn default_interval(sinks: &[Sink]) -> Result<Duration> {
+    match (sinks.iter().any(|sink| sink.table().is_some()), sinks.iter().any(|sink| sink.topic.is_some())) {
+        (false, _) => Ok(Duration::from_secs(5)),
+        (true, false) => Ok(Duration::from_secs(60)),
+        (true, true) => Err(Mistake::new(
+            ["sinks"],
+            "a table and another kind of sink commit together, so choose how often: add `checkpoint: {interval: 1m}`. \
+             A short interval makes many small files, and a long one holds the other sink's output back",
+        )),
+    }
 }
 
 /// What no single key shows.
@@ -91,6 +105,12 @@ fn check_whole(pipeline: &Pipeline) -> Result<()> {
     }
     if sinks.iter().all(|sink| sink.from.is_some()) {
         return Err(Mistake::new(["sinks"], "no sink takes the results: add one without `from`"));
+    }
+    let mut seen = std::collections::HashSet::new();
+    if let Some(index) = sinks.iter().position(|sink| sink.table().is_some_and(|table| !seen.insert(table.to_string())))
+    {
+        let message = "an earlier sink has this table. If it is in another catalog, give each catalog its own `name`";
+        return Err(Mistake::new(["sinks", &index.to_string()], message));
     }
     let (commits, at) =
         (pipeline.commit_topic(), |path: &[&str]| path.iter().map(|&key| key.to_owned()).collect::<Vec<_>>());

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use weir_core::pipeline::Mistake;
+use serde_json::Value;
+use weir_core::{pipeline::Mistake, table::is_secret};
 
 use super::{Result, document::read_text};
 
-const MASK: &str = "***";
+pub const MASK: &str = "***";
 /// Hiding a shorter value would garble a message, and show the value by where it did.
 const SHORTEST_HIDDEN: usize = 4;
 
@@ -92,6 +93,10 @@ impl Secrets {
         Ok(resolved + text)
     }
 
+    pub fn add_written(&mut self, secret: &str) {
+        self.values.push((secret.to_owned(), MASK.to_owned()));
+    }
+
     /// Where a relative path starts. None if the pipeline may not read files.
     pub fn folder(&self) -> Option<&std::path::Path> {
         if let Access::Any(folder) = &self.access { Some(folder) } else { None }
@@ -108,7 +113,26 @@ impl Secrets {
     }
 }
 
-/// The text with the passwords that are written out in URLs masked.
-pub fn mask(text: &str) -> String {
-    Secrets::new(Access::Unresolved, text).1
+/// Whether the setting at this path is a catalog's secret, and its text is no reference to one.
+pub fn is_written_secret(path: &[String], text: &str) -> bool {
+    let key = path.iter().position(|name| name == "catalog").map(|at| path[at + 1..].join("."));
+    path.first().is_some_and(|first| first == "sinks") && key.is_some_and(|key| is_secret(&key)) && !text.contains("${")
+}
+
+/// The value of a connector's key, with the secrets that are written out in it masked.
+pub fn mask(key: &str, text: &str) -> String {
+    fn mask_below(path: &[String], value: &mut Value) -> bool {
+        let any = |masked, (name, value): (String, &mut Value)| mask_below(&[path, &[name]].concat(), value) || masked;
+        match value {
+            Value::Array(items) => items.iter_mut().map(|item| (String::new(), item)).fold(false, any),
+            Value::Object(members) => members.iter_mut().map(|(name, value)| (name.clone(), value)).fold(false, any),
+            _ => is_written_secret(path, &value.to_string()).then(|| *value = MASK.into()).is_some(),
+        }
+    }
+    let mut value = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+    let text = match mask_below(&weir_wit::path::split(key).unwrap_or_default(), &mut value) {
+        true => value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+        false => text.to_owned(),
+    };
+    Secrets::new(Access::Unresolved, &text).1
 }

@@ -9,21 +9,26 @@ use weir_core::{
 use super::{
     Document, Result, Setting, formats,
     pipeline::{field, identifier, key_pattern, redis_url},
+    tables,
 };
 
 pub fn sink(setting: Setting, pipeline: &str, document: &Document) -> Result<Sink> {
-    let keys = setting.clone().keys(&["kafka", "redis", "from", "discard"])?;
+    let keys = setting.clone().keys(&["kafka", "redis", "iceberg", "from", "discard"])?;
     if let Some(discarded) = keys.optional("discard", |output| output.text())? {
         setting.keys(&["discard"])?;
         return Ok(Sink { topic: None, from: Some(discarded), target: Target::Nowhere });
     }
-    let (topic, target) = match keys.optional("redis", |setting| redis(setting, pipeline))? {
-        Some(redis) => keys.or("kafka", redis, |kafka| {
-            Err(kafka.mistake("a sink is `kafka` or `redis`: start each with its own `- `"))
+    let with_topic = |(topic, target)| (Some(topic), target);
+    let mut kinds = ["kafka", "redis", "iceberg"].into_iter().filter(|&kind| !setting.value[kind].is_null());
+    let (topic, target) = match (kinds.next(), kinds.next()) {
+        (Some(first), Some(second)) => keys.required(first, |own| {
+            Err(own.mistake(format!("a sink is `{first}` or `{second}`: start each with its own `- `")))
         })?,
-        None => keys.required("kafka", |setting| kafka(setting, document))?,
+        (Some("iceberg"), _) => (None, Target::Table(Box::new(keys.required("iceberg", tables::iceberg)?))),
+        (Some("redis"), _) => with_topic(keys.required("redis", |setting| redis(setting, pipeline))?),
+        _ => with_topic(keys.required("kafka", |setting| kafka(setting, document))?),
     };
-    Ok(Sink { topic: Some(topic), from: keys.optional("from", |output| output.text())?, target })
+    Ok(Sink { topic, from: keys.optional("from", |output| output.text())?, target })
 }
 
 fn kafka(setting: Setting, document: &Document) -> Result<(String, Target)> {

@@ -25,6 +25,7 @@ pub struct Change {
     pub drop_state: Vec<String>,
     pub from_savepoint: Option<String>,
     pub share_sinks: bool,
+    pub repeat_rows: bool,
     pub dry_run: bool,
 }
 
@@ -80,15 +81,22 @@ impl Change {
             Plugins::These(pins) => Some(pins.clone()),
         };
         let (drop_state, from_savepoint) = (self.drop_state.clone(), self.from_savepoint.clone());
-        Options { upgrade, drop_state, from_savepoint, share_sinks: self.share_sinks, ..Options::default() }
+        Options {
+            upgrade,
+            drop_state,
+            from_savepoint,
+            share_sinks: self.share_sinks,
+            repeat_rows: self.repeat_rows,
+            ..Options::default()
+        }
     }
 }
 
 /// Fixes the plan's binaries, if they were chosen, so that a later file in the folder changes nothing.
 fn pending(stored: &Stored, definition: Definition, plan: &Plan, options: Options) -> Result<Pending> {
-    let Options { upgrade, drop_state, from_savepoint, share_sinks, .. } = options;
+    let Options { upgrade, drop_state, from_savepoint, share_sinks, repeat_rows, .. } = options;
     let pins = upgrade.map(|_| stored.keep_plugins(plan).map(|()| plan.pins())).transpose()?;
-    Ok(Pending { version: Version { definition, pins }, drop_state, from_savepoint, share_sinks })
+    Ok(Pending { version: Version { definition, pins }, drop_state, from_savepoint, share_sinks, repeat_rows })
 }
 
 fn check_name(file: &PipelineFile, name: &str) -> Result<()> {
@@ -157,10 +165,9 @@ impl Served {
     }
 
     /// Swaps the previous version onto today's state, or with `replay` goes back to its last checkpoint.
-    pub fn roll_back(self: &Arc<Self>, replay: bool, drop_state: Vec<String>, dry_run: bool) -> Result<Changed> {
+    pub fn roll_back(self: &Arc<Self>, replay: bool, mut change: Change) -> Result<Changed> {
         let (turn, entry) = (self.turn()?, self.entry());
         let version = entry.fallback().cloned().context("the pipeline has had no earlier version on this host")?;
-        let mut change = Change { drop_state, dry_run, ..Change::default() };
         // What has not passed its trial has committed nothing, so there is nothing to repeat.
         if replay && entry.pending.is_empty() {
             let mut points = self.stored()?.savepoints()?.into_iter().map(|found| found.savepoint.manifest);
@@ -189,6 +196,7 @@ impl Served {
             change.drop_state.extend(earlier.drop_state.iter().cloned());
             change.from_savepoint = change.from_savepoint.or(earlier.from_savepoint.clone());
             change.share_sinks |= earlier.share_sinks;
+            change.repeat_rows |= earlier.repeat_rows;
         }
         let rewind = change.from_savepoint.as_deref().map(|which| rewinding(&stored, which)).transpose()?;
         change.from_savepoint.take_if(|_| rewind == Some(None));

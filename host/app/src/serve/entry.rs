@@ -46,6 +46,8 @@ pub struct Pending {
     pub drop_state: Vec<String>,
     pub from_savepoint: Option<String>,
     pub share_sinks: bool,
+    #[serde(default)]
+    pub repeat_rows: bool,
 }
 
 impl Version {
@@ -56,8 +58,8 @@ impl Version {
 
 impl Pending {
     pub fn options(&self) -> Options {
-        let Self { version, drop_state, from_savepoint, share_sinks } = self.clone();
-        Options { upgrade: version.pins, drop_state, from_savepoint, share_sinks, ..Options::default() }
+        let Self { version, drop_state, from_savepoint, share_sinks, repeat_rows } = self.clone();
+        Options { upgrade: version.pins, drop_state, from_savepoint, share_sinks, repeat_rows, ..Options::default() }
     }
 }
 

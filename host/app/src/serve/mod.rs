@@ -2,6 +2,7 @@
 //!
 //! Each [`Served`] pipeline has threads of its own, and takes one change at a time. Every call here may block.
 
+mod address;
 mod change;
 mod entry;
 mod registry;
@@ -18,6 +19,7 @@ use std::{
     },
 };
 
+pub use address::Address;
 use anyhow::{Context, Result};
 pub use change::{Change, Changed, Outcome, Plugins};
 use entry::Entry;
@@ -57,8 +59,8 @@ impl Surroundings {
 impl Supervisor {
     /// Starts the pipelines that the state store's last host had.
     pub fn start(host: Host, address: SocketAddr, allowed_variables: Vec<String>) -> Result<Self> {
-        let registry = Registry::of(&host.state)?;
-        let (_lock, entries) = (registry.lock(address)?, registry.read_all()?);
+        let registry = Registry::of(&host.state, host.workers.io())?;
+        let (_lock, entries) = (Address::of(&host.state)?.lock(address)?, registry.read_all()?);
         let is_closing = AtomicBool::new(false);
         let surroundings = Arc::new(Surroundings { host, address, registry, allowed_variables, is_closing, _lock });
         let mut pipelines = BTreeMap::new();

@@ -36,7 +36,7 @@ pub struct WaysPast {
     /// Make this record a dead letter, unprocessed, to get past one that a plugin fails on; repeatable
     #[arg(long, value_name = "TOPIC:PARTITION@OFFSET", value_parser = address)]
     pub dead_letter: Vec<String>,
-    /// Go on although Kafka has lost unread records. The error that reports the loss gives the token
+    /// Go on although Kafka has lost unread records, or a table its rows. The error that reports the loss gives the token
     #[arg(long, value_name = "TOKEN")]
     pub accept_loss: Vec<String>,
 }

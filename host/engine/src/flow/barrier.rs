@@ -136,13 +136,12 @@ impl<M: Send + 'static> Flow<'_, M> {
 
     /// Sends the barrier out once the snapshots are in.
     fn gather(&mut self, mark: M, snapshots: Vec<Snapshots>) {
-        let (mut clock, mut exit, plan) =
-            (self.watermarks.lease(), self.exit.lease(), self.setting.version.plan.clone());
+        let (mut clock, mut exit, setting) = (self.watermarks.lease(), self.exit.lease(), self.setting.clone());
         let gather = async move {
             let watermarks = clock.hold().await.clone();
             clock.pass();
             let mut operators = Vec::new();
-            for (operator, snapshots) in plan.operators.iter().zip(snapshots) {
+            for (operator, snapshots) in setting.version.plan.operators.iter().zip(snapshots) {
                 let mut shards = BTreeMap::new();
                 for snapshot in snapshots {
                     let Some((name, chain)) = snapshot.await else { return Ok(()) };
@@ -151,7 +150,7 @@ impl<M: Send + 'static> Flow<'_, M> {
                 let (id, plugin) = (operator.spec.id.clone(), operator.plugin.pin.clone());
                 operators.push(OperatorState { id, plugin, meaning: operator.meaning.clone(), shards });
             }
-            exit.hold().await.barrier(mark, watermarks, operators);
+            exit.hold().await.barrier(&setting, mark, watermarks, operators).await?;
             exit.pass();
             Ok(())
         };

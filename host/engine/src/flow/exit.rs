@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed, mpsc};
 
+use futures_util::future::try_join_all;
 use tokio::sync::Semaphore;
 use weir_core::{
     batch::{Batch, MAX_BATCH_BYTES, Record, Span, Stage},
@@ -12,7 +13,7 @@ use weir_core::{
     time::Watermarks,
 };
 use weir_formats::{json::edit::Editor, unpack};
-use weir_io::{Fault, Result};
+use weir_io::{Fault, Result, lake::Draft};
 
 use super::{Output, Setting, Snapshot, sinks};
 use crate::{Plan, halt::Halt, lock};
@@ -28,7 +29,7 @@ pub struct Exit<M> {
 }
 
 /// Applies each record's edits, and makes what the sinks write of it.
-pub async fn encode(setting: &Setting, batch: &mut Batch) -> Result<()> {
+pub async fn encode(setting: &Setting, batch: &mut Batch) -> Result<Vec<Box<dyn Draft>>> {
     let mut editor = Editor::default();
     batch.live.append(&mut batch.aside);
     if let Some(from) = setting.version.plan.pipeline.emit_from {
@@ -46,7 +47,12 @@ pub async fn encode(setting: &Setting, batch: &mut Batch) -> Result<()> {
             ("rejected", why)
         })
     });
-    sinks::pack(setting, batch).await?;
+    sinks::pack(setting, batch).await
+}
+
+/// Puts them in order, and gives those that a replay cannot work out again their values.
+fn finish_dead_letters(batch: &mut Batch) {
+    let mut editor = Editor::default();
     batch.dead_letters.sort_by_key(|dead| dead.record);
     for index in 0..batch.dead_letters.len() {
         let record = batch.dead_letters[index].record;
@@ -57,7 +63,6 @@ pub async fn encode(setting: &Setting, batch: &mut Batch) -> Result<()> {
             batch.records[record as usize].value = Span::MISSING;
         }
     }
-    Ok(())
 }
 
 /// Of each replayed record in a batch that has passed every stage.
@@ -82,7 +87,11 @@ impl<M> Exit<M> {
         Self { outputs, room: Arc::new(Semaphore::new(BUFFER_BYTES)), flood, tally: Tally::default() }
     }
 
-    pub async fn deliver(&mut self, setting: &Setting, mut batch: Batch) -> Result<()> {
+    pub async fn deliver(&mut self, setting: &Setting, mut batch: Batch, drafts: Vec<Box<dyn Draft>>) -> Result<()> {
+        if !drafts.is_empty() {
+            sinks::write_tables(&mut batch, drafts).await?;
+        }
+        finish_dead_letters(&mut batch);
         self.flood.check(&batch).map_err(|flood| explain(&setting.version.plan, &batch, flood))?;
         setting.gauges.flood_suspected.store(self.flood.is_suspected(), Relaxed);
         let plan = &setting.version.plan;
@@ -90,7 +99,7 @@ impl<M> Exit<M> {
         if !batch.returns.is_empty() {
             lock(&setting.gauges.outcomes).extend(outcomes(plan, &batch));
         }
-        if batch.live.is_empty() && batch.dead_letters.is_empty() && !setting.is_traced {
+        if batch.parcels.is_empty() && batch.dead_letters.is_empty() && !setting.is_traced {
             return Ok(());
         }
         (batch.cells, batch.edits) = Default::default();
@@ -107,9 +116,17 @@ impl<M> Exit<M> {
         self.flood.begin_probation();
     }
 
-    pub fn barrier(&mut self, mark: M, watermarks: Watermarks, operators: Vec<OperatorState>) {
+    pub async fn barrier(
+        &mut self,
+        setting: &Setting,
+        mark: M,
+        watermarks: Watermarks,
+        operators: Vec<OperatorState>,
+    ) -> Result<()> {
+        let sealed = try_join_all(setting.outlets.tables.iter().map(|table| table.seal())).await?;
         let snapshot = Snapshot { watermarks, probation: self.flood.probation(), operators };
-        _ = self.outputs.send(Output::Barrier(mark, snapshot, std::mem::take(&mut self.tally)));
+        _ = self.outputs.send(Output::Barrier(mark, snapshot, std::mem::take(&mut self.tally), sealed));
+        Ok(())
     }
 }
 
@@ -122,6 +139,7 @@ fn explain(plan: &Plan, batch: &Batch, Flood { finding, example }: Flood) -> Fau
             format!("the `key` and `config` of `{}`", plan.operators[usize::from(index)].spec.id)
         }
         (Stage::Sink, "encode" | "rejected" | "unavailable") => "the settings of the sink".to_owned(),
+        (Stage::Sink, "column") => "the table's columns, and the sink's `schema`".to_owned(),
         (Stage::Sink, _) => "the sink topic's settings".to_owned(),
     };
     let value = batch.arena.get(batch.records[example.record as usize].original).bytes;

@@ -51,7 +51,7 @@ use weir_core::{
     tally::Tally,
     time::{Activity, Watermarks},
 };
-use weir_io::{Fault, Result, kafka::Fetched, store::StateStore};
+use weir_io::{Fault, Result, kafka::Fetched, lake::Sealed, store::StateStore};
 
 use crate::{Plan, Workers, halt::Halt, lock};
 
@@ -128,7 +128,8 @@ pub enum Output<M> {
     /// Encoded records and dead letters. Holding the permit holds the flow back.
     Batch(Box<Batch>, Arc<Plan>, OwnedSemaphorePermit),
     /// The tally is of the batches since the last barrier. The state is durable once its writer has finished.
-    Barrier(M, Snapshot, Tally),
+    /// Last is what each table sink has to commit.
+    Barrier(M, Snapshot, Tally, Vec<Option<Sealed>>),
 }
 
 pub struct Flow<'w, M> {

@@ -114,14 +114,14 @@ impl<M: Send + 'static> Ticket<M> {
                     self.go_on(index + 1, std::mem::replace(&mut batch, next), false).await?;
                 }
             }
-            exit::encode(&setting, &mut batch).await?;
+            let drafts = exit::encode(&setting, &mut batch).await?;
             setting.gauges.batch_size.observe(
                 &setting.version.plan,
                 batch.read(),
                 batch.arena.0.len(),
                 self.plugin_time,
             );
-            self.exit.as_mut().expect("the last piece is last").hold().await.deliver(&setting, batch).await?;
+            self.exit.as_mut().expect("the last piece is last").hold().await.deliver(&setting, batch, drafts).await?;
             if last {
                 self.exit.take().expect("just held").pass();
             }

@@ -9,6 +9,7 @@ use weir_core::{
     pipeline::{Mistake, Pipeline},
     schema::Schema,
     sink::{Sink, Target},
+    table::TableSink,
 };
 
 use super::Plan;
@@ -25,6 +26,8 @@ pub struct SinkPlan {
     pub schemas: Schemas,
     /// It reads plain JSON or raw records, and is not told to write them otherwise.
     pub is_plain: bool,
+    /// It is a table with one row for each key.
+    pub upserts: bool,
 }
 
 pub fn sources(pipeline: &Pipeline) -> Result<Vec<Schemas>, Mistake> {
@@ -37,12 +40,13 @@ pub fn sources(pipeline: &Pipeline) -> Result<Vec<Schemas>, Mistake> {
 pub fn sinks(
     pipeline: &Pipeline,
     side_outputs: &[String],
+    has_changes: impl Fn(&Sink) -> bool,
     mut column: impl FnMut(&Field) -> usize,
 ) -> Result<Vec<SinkPlan>, Mistake> {
     let (topics, mut sinks) = (&pipeline.source.topics, Vec::new());
     let reads_plain = topics.iter().all(|topic| topic.format.is_plain() && topic.key_format == Format::Raw);
     for (index, sink) in pipeline.sinks.iter().enumerate() {
-        let (template, schemas, is_plain) = match &sink.target {
+        let (fields, schemas, is_plain) = match &sink.target {
             Target::Kafka(kafka) => {
                 let format = |side: Side| {
                     kafka.formats[side as usize]
@@ -51,9 +55,10 @@ pub fn sinks(
                 };
                 let schemas = parse(&kafka.schemas, format)
                     .map_err(|mistake| mistake.within(["sinks", &index.to_string(), "kafka"]))?;
-                (&kafka.topic, schemas, reads_plain && kafka.formats == [None; 2])
+                (&kafka.topic.fields[..], schemas, reads_plain && kafka.formats == [None; 2])
             }
-            Target::Redis(redis) => (&redis.key, Schemas::default(), false),
+            Target::Redis(redis) => (&redis.key.fields[..], Schemas::default(), false),
+            Target::Table(_) => (&[][..], Schemas::default(), false),
             Target::Nowhere => continue,
         };
         let output = sink
@@ -64,9 +69,12 @@ pub fn sinks(
         sinks.push(SinkPlan {
             spec: sink.clone(),
             output,
-            columns: template.fields.iter().map(&mut column).collect(),
+            columns: fields.iter().map(&mut column).collect(),
             schemas,
             is_plain,
+            upserts: sink
+                .table()
+                .is_some_and(|table| table.upserts.unwrap_or(!table.key.is_empty() || has_changes(sink))),
         });
     }
     Ok(sinks)
@@ -86,6 +94,11 @@ fn parse(given: &[Option<GivenSchema>; 2], format: impl Fn(Side) -> Format) -> R
 }
 
 impl Plan {
+    /// Each, and whether it upserts.
+    pub fn table_sinks(&self) -> impl Iterator<Item = (&TableSink, bool)> {
+        self.sinks.iter().filter_map(|sink| Some((sink.spec.table()?, sink.upserts)))
+    }
+
     /// Whether it is sure to read or write schema ids.
     pub fn uses_registry(&self) -> bool {
         let is_binary = |format: Format| format.binary_language().is_some();

@@ -16,6 +16,7 @@ use weir_core::{
     format::Format,
     pipeline::{Mistake, Operator, Pipeline},
     plugin::{Needs, Pins},
+    sink::Sink,
     spelling,
 };
 use weir_formats::Selection;
@@ -89,6 +90,12 @@ impl Columns {
     }
 }
 
+/// Whether a change stream comes out of an operator, or with None out of the source.
+fn gives_changes(pipeline: &Pipeline, operator: Option<&OperatorPlan>) -> bool {
+    let of_source = || pipeline.source.topics.iter().any(|topic| topic.format.is_debezium());
+    operator.map_or_else(of_source, |operator| operator.needs.gives_changes)
+}
+
 impl Plan {
     /// Loads each operator's plugin, and checks its config.
     pub fn new(pipeline: &Pipeline, load: impl Fn(&Operator) -> anyhow::Result<Arc<Plugin>>) -> Result<Self, Mistake> {
@@ -102,12 +109,18 @@ impl Plan {
 
         let timed = pipeline.source.names_time
             || pipeline.emit_from.is_some()
+            || pipeline.sinks.iter().any(|sink| sink.table().is_some())
             || operators.iter().any(|operator| operator.needs.time);
         let time_fields = pipeline.source.topics.iter().map(|topic| topic.time.field.clone());
         let time_columns: Vec<_> = time_fields.map(|field| field.map(|field| columns.of(Some(field), None))).collect();
         let side_outputs = outputs::connect(&pipeline.sinks, &mut operators)?;
-        let sinks =
-            formats::sinks(pipeline, &side_outputs, |field| columns.of(Some(field.clone()), Some(operators.len())))?;
+        let has_changes = |sink: &Sink| match sink.from.as_ref().and_then(|from| from.rsplit_once('.')) {
+            Some((id, _)) => operators.iter().any(|operator| operator.spec.id == id && operator.takes_changes),
+            None => gives_changes(pipeline, operators.last()),
+        };
+        let sinks = formats::sinks(pipeline, &side_outputs, has_changes, |field| {
+            columns.of(Some(field.clone()), Some(operators.len()))
+        })?;
         for (index, operator) in operators.iter_mut().enumerate() {
             operator.downstream = columns.selection(|reader| reader > Some(index), None);
         }
@@ -147,8 +160,7 @@ impl OperatorPlan {
         let config = schema::check(&plugin.config_schema, &spec.config)
             .map_err(|mistake| mistake.within(["config"]))?
             .to_string();
-        let of_source = || pipeline.source.topics.iter().any(|topic| topic.format.is_debezium());
-        let takes_changes = previous.map_or_else(of_source, |previous| previous.needs.gives_changes);
+        let takes_changes = gives_changes(pipeline, previous);
         let opened = open(&plugin, &pipeline.name, &spec, &config, takes_changes)
             .map_err(|error| Mistake::new(["plugin"], format!("it failed to open: {error}")))?;
         let (_, needs) = opened.map_err(|mistake| mistake.within(["config"]))?;

@@ -1,6 +1,10 @@
 //! Connects operators' side outputs to sinks. None may be left over on either side, so no record is lost unasked.
 
-use weir_core::{pipeline::Mistake, sink::Sink, spelling};
+use weir_core::{
+    pipeline::Mistake,
+    sink::{Sink, Target},
+    spelling,
+};
 
 use super::OperatorPlan;
 
@@ -16,12 +20,12 @@ pub fn connect(sinks: &[Sink], operators: &mut [OperatorPlan]) -> Result<Vec<Str
                 true => "no operator has a side output".into(),
                 false => spelling::unknown("side output", from, declared.iter().map(|name| &**name)),
             };
-            let key = if sink.topic.is_some() { "from" } else { "discard" };
+            let key = if sink.target == Target::Nowhere { "discard" } else { "from" };
             return Err(Mistake::new(["sinks", &index.to_string(), key], message));
         }
     }
 
-    let writing = || sinks.iter().filter(|sink| sink.topic.is_some());
+    let writing = || sinks.iter().filter(|sink| sink.target != Target::Nowhere);
     let is_written = |name: &String| writing().any(|sink| sink.from.as_ref() == Some(name));
     let written: Vec<String> = declared.into_iter().filter(is_written).collect();
     if written.len() > usize::from(u8::MAX) {

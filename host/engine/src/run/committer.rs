@@ -1,8 +1,8 @@
 //! Writes a flow's output in Kafka transactions, and commits a checkpoint with each.
 //!
 //! Kafka and Redis cannot commit together, and librdkafka cannot resume a transaction after a restart. So the
-//! Kafka commit decides: state and manifest become durable first, the transaction names the manifest, and Redis
-//! follows.
+//! Kafka commit decides: state and manifest become durable first, the transaction names the manifest, and tables
+//! and Redis follow.
 
 use std::{
     sync::{
@@ -23,10 +23,15 @@ use weir_core::{
 use weir_io::{
     Fault, Result,
     kafka::{Cluster, Destinations, Outgoing, Writer},
+    lake::Sealed,
     store::StateWriter,
 };
 
-use super::{Ending, Event, Run, followers::Followers};
+use super::{
+    Ending, Event, Run,
+    followers::Followers,
+    tables::{self, OpenTable},
+};
 use crate::{
     Plan, dead_letters,
     flow::{Output, Setting, Snapshot},
@@ -57,6 +62,7 @@ pub struct Committer<'a> {
     pub cluster: &'a Cluster,
     pub writer: Writer,
     pub destinations: Destinations,
+    pub tables: &'a [OpenTable],
     /// The last committed checkpoint.
     pub parent: Option<CheckpointId>,
     /// The same in full, or at first the savepoint that replaces it.
@@ -93,13 +99,13 @@ impl Committer<'_> {
                     *records += batch.read();
                     self.write(&batch, &plan)?;
                 }
-                Ok(Output::Barrier(mark, snapshot, tally)) => {
+                Ok(Output::Barrier(mark, snapshot, tally, sealed)) => {
                     let (last, has_room) =
                         (mark.last.is_some(), tally.read > 0 && self.writer.open_for() < self.timeout() / 4);
                     if !last {
                         self.await_flood_verdict()?;
                     }
-                    self.commit(mark, snapshot, tally)?;
+                    self.commit(mark, snapshot, tally, sealed)?;
                     if last {
                         return Ok(());
                     }
@@ -153,7 +159,7 @@ impl Committer<'_> {
             .try_for_each(|dead| dead_letters::write(&mut self.writer, topic, destination, plan, batch, dead))
     }
 
-    fn commit(&mut self, mark: Mark, snapshot: Snapshot, tally: Tally) -> Result<()> {
+    fn commit(&mut self, mark: Mark, snapshot: Snapshot, tally: Tally, sealed: Vec<Option<Sealed>>) -> Result<()> {
         let (run, id) = (self.run, mark.state.checkpoint());
         let versions = run.versions();
         let ends_trial =
@@ -162,7 +168,9 @@ impl Committer<'_> {
         if let Some(before) = self.base.as_ref().filter(|_| ends_trial) {
             run.stored.keep_restore_point(self.claim, "upgrade", before)?;
         }
-        let manifest = Arc::new(self.manifest(&mark, snapshot));
+        let mut manifest = self.manifest(&mark, snapshot);
+        let due = run.host.wait(tables::record(self.tables, sealed, &run.pipeline.name, &mut manifest, &mark.state));
+        let manifest = Arc::new(manifest);
         let durable = async { tokio::try_join!(mark.state.finish(), run.stored.put_manifest(self.claim, &manifest)) };
         let ((), record) = run.host.wait(durable)?;
         self.check_topics(&manifest)?;
@@ -180,6 +188,8 @@ impl Committer<'_> {
         {
             replaying.report(std::mem::take(&mut lock(&self.flow.gauges.outcomes)));
         }
+        // Before the next manifest, so that none owes a table more than its own commit.
+        due.iter().try_for_each(|due| run.commit_table(due, &self.flow.halt))?;
         let warning = run.host.library.memory(&run.pipeline.name).warning();
         if !std::mem::replace(&mut self.is_short_of_memory, warning.is_some()) {
             warning.inspect(|warning| tracing::warn!("{warning}"));
@@ -240,6 +250,7 @@ impl Committer<'_> {
             finished: mark.last == Some(Some(Ending::Finished)),
             partitions: read.chain(retired).collect(),
             watermark: snapshot.watermarks.operators,
+            tables: self.base.as_ref().map(|base| base.tables.clone()).unwrap_or_default(),
             inputs,
             pipeline,
             probation,

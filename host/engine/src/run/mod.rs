@@ -14,6 +14,7 @@ mod rewind;
 mod rows;
 mod source;
 mod survey;
+mod tables;
 mod takeover;
 mod upgrade;
 
@@ -65,6 +66,8 @@ pub struct Options {
     pub from_savepoint: Option<String>,
     /// Let a clone from a savepoint write to the original's topics.
     pub share_sinks: bool,
+    /// Let a savepoint's rows be appended again to a table that has them.
+    pub repeat_rows: bool,
     /// Records to make dead letters of, as `TOPIC:PARTITION@OFFSET`.
     pub dead_letter: Vec<String>,
     /// The ids of operators whose state is dropped if the pipeline cannot keep it.
@@ -237,15 +240,30 @@ impl Run<'_> {
     fn attempt(&mut self) -> Result<Option<Ending>, Error> {
         let pipeline = self.versions().running.plan.pipeline.clone();
         self.pipeline = pipeline;
-        let Some(Takeover { cluster, writer, destinations, sources, parent, base, positions, partitions, snapshot }) =
-            self.take_over()?
+        let Some(Takeover {
+            cluster,
+            writer,
+            destinations,
+            tables,
+            sources,
+            parent,
+            base,
+            positions,
+            partitions,
+            snapshot,
+        }) = self.take_over()?
         else {
             return Ok(Some(Ending::Finished));
         };
         let (halt, claim) = (Halt::default(), self.claim.as_ref().expect("just taken over"));
         let setting = Setting {
             version: self.versions().running.clone(),
-            outlets: Arc::new(Outlets::on_kafka(cluster.clone(), sources, &destinations.sinks)),
+            outlets: Arc::new(Outlets::on_kafka(
+                cluster.clone(),
+                sources,
+                &destinations.sinks,
+                tables.iter().map(|open| open.table.clone()).collect(),
+            )),
             reads_text: false,
             is_traced: false,
             started: crate::now(),
@@ -280,6 +298,7 @@ impl Run<'_> {
             cluster: &cluster,
             writer,
             destinations,
+            tables: &tables,
             parent,
             base,
             followers,

@@ -30,6 +30,7 @@ impl Run<'_> {
     pub fn check_savepoint(
         &self,
         found @ Found { store, savepoint, .. }: &Found,
+        last: Option<&Manifest>,
         extents: &[TopicExtent],
     ) -> Result<(), Error> {
         let (manifest, original) = (&savepoint.manifest, &savepoint.name);
@@ -45,6 +46,7 @@ impl Run<'_> {
             let problem = format!("the savepoint is of the pipeline {original}, which also writes to {shared}");
             return Err(Fault::fatal(format_args!("{problem}. Change that here, or pass --share-sinks")).into());
         }
+        last.into_iter().try_for_each(|last| self.check_repeats(manifest, last))?;
         found.verify(self.host)?;
         positions::reconcile(&manifest.partitions, extents, &self.options.accept_loss).map_err(Fault::fatal)?;
         self.adopt_plugins(manifest, store)
@@ -56,6 +58,8 @@ impl Run<'_> {
         last.map(|last| self.stored.keep_restore_point(claim, "rewind", last)).transpose()?;
         let id = CheckpointId { generation: claim.generation, sequence: 0 };
         let mut manifest = io.block_on(store.copy_checkpoint(&savepoint.manifest, &self.stored.store, id))?;
+        // What a table is owed is the original's to commit, and not a clone's.
+        manifest.tables.retain(|_, _| savepoint.name == self.pipeline.name);
         manifest.savepoints =
             last.iter().flat_map(|last| &last.savepoints).cloned().chain([savepoint.identity()]).collect();
         tracing::warn!("going on from the savepoint of checkpoint {}; any output since then is repeated", manifest.id);

@@ -19,7 +19,7 @@ use weir_io::{
     store::StateStore,
 };
 
-use super::{Handle, Options, Run, Versions, placing::partitions_of};
+use super::{Handle, Options, Run, Versions, placing::partitions_of, tables::OpenTable};
 use crate::{
     Error, Host, Stored,
     flow::{Snapshot, Version},
@@ -31,6 +31,7 @@ pub struct Takeover {
     pub cluster: Arc<Cluster>,
     pub writer: Writer,
     pub destinations: Destinations,
+    pub tables: Vec<OpenTable>,
     pub sources: Vec<TopicExtent>,
     /// The last committed checkpoint.
     pub parent: Option<CheckpointId>,
@@ -100,7 +101,8 @@ impl<'a> Run<'a> {
         let parent = last.as_ref().map(|last| last.id);
         let imported =
             self.pending_savepoint(last.as_ref()).map(|found| self.import(found, last.as_ref())).transpose()?;
-        let base = imported.or(last).map(Arc::new);
+        let (is_savepoint, base) = (imported.is_some(), imported.or(last).map(Arc::new));
+        let tables = self.resume_tables(base.as_deref(), is_savepoint)?;
 
         let stored = match base.as_ref().filter(|base| !base.partitions.is_empty()) {
             Some(base) => base.partitions.clone(),
@@ -145,6 +147,7 @@ impl<'a> Run<'a> {
             cluster,
             writer,
             destinations,
+            tables,
             sources: extents,
             parent,
             base,
@@ -196,7 +199,8 @@ impl<'a> Run<'a> {
                 ))
                 .into());
             }
-            return self.savepoint.as_ref().map_or(Ok(()), |found| self.check_savepoint(found, extents));
+            self.probe_tables(None)?;
+            return self.savepoint.as_ref().map_or(Ok(()), |found| self.check_savepoint(found, None, extents));
         };
         if self.is_moving(&commit, io.block_on(stored.store.deployment())?.as_ref()) {
             self.moved_after = commit.checkpoint.generation;
@@ -205,10 +209,11 @@ impl<'a> Run<'a> {
         }
         let manifest =
             io.block_on(stored.store.manifest(commit.checkpoint))?.and_then(|bytes| Manifest::decode(&bytes).ok());
+        self.probe_tables(manifest.as_ref())?;
         match (self.pending_savepoint(manifest.as_ref()), manifest) {
             // The running host has cleaned it up already, so it is not known whether the savepoint was applied.
             (_, None) if self.moved_after == 0 => Ok(()),
-            (Some(found), _) => self.check_savepoint(found, extents),
+            (Some(found), last) => self.check_savepoint(found, last.as_ref(), extents),
             (None, Some(manifest)) if !manifest.finished => self.adopt_plugins(&manifest, &stored.store),
             _ => Ok(()),
         }

@@ -114,7 +114,10 @@ impl Upgrader<'_> {
         }
         drops_state |= !plan.inherit(&checkpoint, drop_state)?.1.is_empty();
         self.run.stored.keep_plugins(plan)?;
-        let is_swap = !replaces_trial && !drops_state && pipeline.has_surroundings_of(&running.plan.pipeline);
+        let is_swap = !replaces_trial
+            && !drops_state
+            && pipeline.has_surroundings_of(&running.plan.pipeline)
+            && plan.table_sinks().eq(running.plan.table_sinks());
         let standbys = is_swap.then(|| self.restore(&changed, checkpoint)).transpose()?;
         Ok(Some((version.clone(), standbys, replaces_trial)))
     }

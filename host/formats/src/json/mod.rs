@@ -10,7 +10,7 @@ use std::borrow::Cow;
 
 pub use habits::Habits;
 pub use parsed::Json;
-use scanner::Scanner;
+pub use scanner::{Invalid, Scanner};
 pub(crate) use tree::Tree;
 use weir_core::batch::{Arena, Span};
 use weir_wit::{Cell, Kind};

@@ -1,6 +1,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::{Arc, MutexGuard, Weak},
+    time::{Duration, Instant},
 };
 
 use weir_core::{
@@ -12,12 +13,16 @@ use weir_core::{
 use super::{GENERATIONS, MANIFESTS, RESTORE_POINTS, STATE, StateStore, TASK, state_files::file_name};
 use crate::{OrFault, Result};
 
+/// An object store bills each request, so its clean-ups are at least this far apart.
+const REMOTE_PAUSE: Duration = Duration::from_secs(60);
+
 /// The earlier checkpoints that clean-up leaves whole.
 #[derive(Default)]
 pub(super) struct Kept {
     being_read: Vec<Weak<Manifest>>,
     /// By file name, when each was made and its files. Remembered so that each is read once.
     restore_points: HashMap<String, (Millis, Vec<String>)>,
+    cleaned: Option<Instant>,
 }
 
 fn files_of(manifest: &Manifest) -> impl Iterator<Item = String> + use<> {
@@ -52,7 +57,7 @@ impl StateStore {
             };
             match point {
                 Some(point) if now - point.0 < RESTORE_POINT_LIFE => _ = lasting.insert(name, point),
-                _ => self.delete(&path).await?,
+                _ => self.delete(vec![path]).await?,
             }
         }
         let files = lasting.values().flat_map(|(_, files)| files).cloned().collect();
@@ -65,18 +70,22 @@ impl StateStore {
     /// That is safe even for a host that has been replaced: its successor went on from this checkpoint, or from
     /// a later one, which names only this one's files and newer ones.
     pub async fn clean_up(&self, committed: &Manifest, now: Millis) -> Result<()> {
+        if self.local.is_none() && self.kept().cleaned.is_some_and(|cleaned| cleaned.elapsed() < REMOTE_PAUSE) {
+            return Ok(());
+        }
         let mut needed: HashSet<String> =
             self.files_of_restore_points(now).await?.into_iter().chain(files_of(committed)).collect();
         needed.extend(self.kept().being_read.iter().flat_map(Weak::upgrade).flat_map(|held| files_of(&held)));
         let is_older = |name: &str| {
-            let id = name.split('.').next().and_then(|id| id.parse::<CheckpointId>().ok());
-            id.is_some_and(|id| id < committed.id)
-                || name.parse().is_ok_and(|claim: u64| claim < committed.id.generation)
+            // On HDFS a half-written file is `.NAME.tmp.1`.
+            let first = name.trim_start_matches('.').split('.').next().unwrap_or_default();
+            first.parse().is_ok_and(|id: CheckpointId| id < committed.id)
+                || first.parse().is_ok_and(|claim: u64| claim < committed.id.generation)
         };
+        let mut unneeded = Vec::new();
         for folder in [MANIFESTS, STATE, GENERATIONS] {
-            for name in self.list(folder).await?.iter().filter(|name| is_older(name) && !needed.contains(*name)) {
-                self.delete(&self.path(folder, name)).await?;
-            }
+            let names = self.list(folder).await?.into_iter().filter(|name| is_older(name) && !needed.contains(name));
+            unneeded.extend(names.map(|name| self.path(folder, &name)));
             // A crash can leave a half-written `NAME#1`, which `object_store` neither lists nor deletes.
             let files =
                 self.local.iter().flat_map(|pipeline| pipeline.join(TASK).join(folder).read_dir()).flatten().flatten();
@@ -86,6 +95,8 @@ impl StateStore {
                 }
             }
         }
+        self.delete(unneeded).await?;
+        self.kept().cleaned = Some(Instant::now());
         Ok(())
     }
 }

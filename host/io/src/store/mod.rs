@@ -1,6 +1,7 @@
 //! One pipeline's folder in the state store. `docs/storage.md` has the layout.
 
 mod cleanup;
+mod files;
 mod savepoints;
 mod state_files;
 
@@ -9,19 +10,18 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use bytes::Bytes;
-use object_store::{
-    Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload, local::LocalFileSystem, memory::InMemory, path::Path,
-};
+use object_store::{ObjectStore, local::LocalFileSystem, memory::InMemory, path::Path};
 pub use state_files::StateWriter;
 use weir_core::{
     checkpoint::{CheckpointId, Manifest, sha256},
     plugin::PluginPin,
 };
 
-use crate::{Fault, OrFault, Result};
+use crate::{Fault, OrFault, Result, objects};
 
 const TASK: &str = "task-0";
+const DEPLOYMENT: &str = "deployment";
+const PLUGINS: &str = "plugins";
 const GENERATIONS: &str = "generations";
 const MANIFESTS: &str = "manifests";
 const RESTORE_POINTS: &str = "restore-points";
@@ -33,33 +33,50 @@ pub struct StateStore {
     pipeline: Path,
     /// The pipeline's folder, if the store is on this machine.
     local: Option<PathBuf>,
+    /// The same as a path or a URL.
+    location: Arc<str>,
     /// For messages.
     name: Arc<str>,
+    /// What it writes in the generations that it claims.
+    claimant: u128,
     kept: Arc<Mutex<cleanup::Kept>>,
 }
 
-/// The folder that `--state` names.
+/// The folder that a path or a `file://` URL names.
 pub fn folder_of(location: &str) -> Result<PathBuf> {
-    match location.split_once("://") {
-        None => Ok(location.into()),
-        Some(("file", _)) => (url::Url::parse(location).ok().and_then(|url| url.to_file_path().ok()))
-            .ok_or_else(|| Fault::fatal(format_args!("--state {location} does not name a folder"))),
-        Some((scheme, _)) => Err(Fault::fatal(format_args!("--state is a folder; {scheme}:// is not supported"))),
+    if !location.contains("://") {
+        return Ok(location.into());
     }
+    (url::Url::parse(location).ok().and_then(|url| url.to_file_path().ok()))
+        .ok_or_else(|| Fault::fatal(format_args!("{location} does not name a folder")))
 }
 
 impl StateStore {
-    /// Opens a folder or a `file://` URL.
+    /// `location` is a folder or a URL.
     pub fn open(location: &str, pipeline: &str) -> Result<Self> {
-        Self::in_folder(&folder_of(location)?, pipeline, "the state store")
+        Self::at(location, Some(pipeline), "the state store")
     }
 
-    fn in_folder(folder: &std::path::Path, pipeline: &str, what: &str) -> Result<Self> {
-        let name = format!("{what} {}", folder.display());
-        std::fs::create_dir_all(folder).or_fatal(&name)?;
-        let objects = Arc::new(LocalFileSystem::new_with_prefix(folder).or_fatal(&name)?.with_fsync(true));
-        let local = Some(folder.join(pipeline));
-        Ok(Self { objects, pipeline: pipeline.into(), local, name: name.into(), kept: Arc::default() })
+    fn at(location: &str, pipeline: Option<&str>, what: &str) -> Result<Self> {
+        let name = format!("{what} {location}");
+        let (objects, mut path, local): (Arc<dyn ObjectStore>, _, _) = match objects::remote(location) {
+            Some((url, path)) => {
+                (objects::connect(url, &Default::default())?, Path::parse(path).or_fatal(&name)?, None)
+            }
+            None => {
+                let mut folder = folder_of(location)?;
+                std::fs::create_dir_all(&folder).or_fatal(&name)?;
+                let objects = LocalFileSystem::new_with_prefix(&folder).or_fatal(&name)?.with_fsync(true);
+                folder.extend(pipeline);
+                (Arc::new(objects), Path::default(), Some(folder))
+            }
+        };
+        path.extend(pipeline);
+        let location = match &local {
+            Some(folder) => folder.display().to_string(),
+            None => [location.trim_end_matches('/')].into_iter().chain(pipeline).collect::<Vec<_>>().join("/"),
+        };
+        Ok(Self { objects, pipeline: path, local, location: location.into(), name: name.into(), ..Self::in_memory() })
     }
 
     pub fn in_memory() -> Self {
@@ -67,34 +84,51 @@ impl StateStore {
             objects: Arc::new(InMemory::new()),
             pipeline: "pipeline".into(),
             local: None,
+            location: "memory".into(),
             name: "memory".into(),
+            claimant: fastrand::u128(..),
             kept: Arc::default(),
         }
     }
 
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// None for an object store.
+    pub fn local_folder(&self) -> Option<&std::path::Path> {
+        self.local.as_deref()
+    }
+
     /// The random name that tells this store from others that hold a pipeline of the same name.
     pub async fn deployment(&self) -> Result<Option<String>> {
-        let bytes = self.get(&self.pipeline.clone().join("deployment")).await?;
-        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()))
+        Ok(self.read(DEPLOYMENT).await?.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()))
     }
 
     pub async fn ensure_deployment(&self) -> Result<String> {
-        let name = format!("{:032x}\n", fastrand::u128(..));
-        self.create(&self.pipeline.clone().join("deployment"), name.into()).await?;
+        if self.deployment().await?.is_none() {
+            self.create(&self.file(DEPLOYMENT), format!("{:032x}\n", fastrand::u128(..)).into()).await?;
+        }
         self.deployment().await?.ok_or_else(|| Fault::passing(format_args!("{} lost a file", self.name)))
     }
 
     /// Claims the next generation, which is above `floor`. A host that recovers passes its own, and gets None if
     /// another has followed it.
     pub async fn claim_generation(&self, own: Option<u64>, floor: u64) -> Result<Option<u64>> {
+        let (claimant, path) = (format!("{:032x}\n", self.claimant), |generation: u64| {
+            self.path(GENERATIONS, &format!("{generation:010}"))
+        });
         loop {
             let last = self.list(GENERATIONS).await?.iter().flat_map(|name| name.parse()).max().unwrap_or(0);
-            if own.is_some_and(|own| last > own) {
+            // A claim of this host's may have been made although its answer was lost.
+            if own.is_some_and(|own| last > own) && self.get(&path(last)).await?.is_none_or(|by| by != claimant) {
                 return Ok(None);
             }
             let next = last.max(own.unwrap_or(floor)) + 1;
-            if self.create(&self.path(GENERATIONS, &format!("{next:010}")), PutPayload::new()).await? {
-                return Ok(Some(next));
+            if self.create(&path(next), claimant.clone().into()).await? {
+                // Some stores take the condition and ignore it.
+                let is_ignored = self.local.is_none() && self.create(&path(next), claimant.clone().into()).await?;
+                return if is_ignored { Err(self.cannot_create()) } else { Ok(Some(next)) };
             }
         }
     }
@@ -132,11 +166,11 @@ impl StateStore {
     }
 
     fn plugin_path(&self, pin: &PluginPin) -> Path {
-        self.pipeline.clone().join("plugins").join(format!("{}.wasm", pin.sha256))
+        self.file(PLUGINS).join(format!("{}.wasm", pin.sha256))
     }
 
     fn folder(&self, folder: &str) -> Path {
-        self.pipeline.clone().join(TASK).join(folder)
+        self.file(TASK).join(folder)
     }
 
     fn path(&self, folder: &str, name: &str) -> Path {
@@ -145,30 +179,7 @@ impl StateStore {
 
     /// The names in a folder, sorted.
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let listing = self.objects.list_with_delimiter(Some(&self.folder(folder))).await.or_passing(&self.name)?;
-        let mut names: Vec<_> =
-            listing.objects.iter().flat_map(|file| file.location.filename()).map(Into::into).collect();
-        names.sort();
-        Ok(names)
-    }
-
-    async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
-        match async { self.objects.get(path).await?.bytes().await }.await {
-            Err(Error::NotFound { .. }) => Ok(None),
-            read => read.map(Some).or_passing(&self.name),
-        }
-    }
-
-    async fn put(&self, path: &Path, payload: PutPayload) -> Result<()> {
-        self.objects.put(path, payload).await.map(drop).or_passing(&self.name)
-    }
-
-    /// False if the file exists.
-    async fn create(&self, path: &Path, payload: PutPayload) -> Result<bool> {
-        match self.objects.put_opts(path, payload, PutMode::Create.into()).await {
-            Err(Error::AlreadyExists { .. }) => Ok(false),
-            created => created.map(|_| true).or_passing(&self.name),
-        }
+        self.names_in(&self.folder(folder)).await
     }
 
     fn damaged(&self, path: &Path) -> Fault {

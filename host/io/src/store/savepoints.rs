@@ -3,18 +3,18 @@
 //! A restore point is a file in the pipeline's store that keeps a checkpoint's files from clean-up. A savepoint is a
 //! folder laid out as a store of its own, with a copy of all that one checkpoint needs.
 
-use std::path::Path as FilePath;
-
-use object_store::{ObjectStoreExt, path::Path};
+use object_store::path::Path;
 use weir_core::{
     checkpoint::{CheckpointId, Manifest},
     savepoint::Savepoint,
 };
 
-use super::{RESTORE_POINTS, StateStore, StateWriter};
-use crate::{Fault, OrFault, Result};
+use super::{PLUGINS, RESTORE_POINTS, StateStore, StateWriter, TASK, folder_of};
+use crate::{Fault, OrFault, Result, objects};
 
 const SAVEPOINT_FILE: &str = "savepoint.json";
+const PIPELINE_FILE: &str = "pipeline.yaml";
+const SAVEPOINTS: &str = "savepoints";
 
 impl StateStore {
     /// Keeps a checkpoint. It must be the last that was committed, or [held](Self::hold).
@@ -27,7 +27,7 @@ impl StateStore {
         let pin = self.path(RESTORE_POINTS, &format!("{}.{:016x}.pin", point.manifest.id, fastrand::u64(..)));
         self.put(&pin, point.encode().into()).await?;
         let outcome = work.await;
-        self.delete(&pin).await.and(outcome)
+        self.delete(vec![pin]).await.and(outcome)
     }
 
     /// Oldest first.
@@ -41,50 +41,69 @@ impl StateStore {
 
     /// Its files go at the next clean-up.
     pub async fn delete_restore_point(&self, id: CheckpointId) -> Result<()> {
-        self.delete(&self.restore_point_path(id)).await
+        self.delete(vec![self.restore_point_path(id)]).await
     }
 
-    /// Where savepoints go unless told otherwise.
-    pub fn savepoints_folder(&self) -> std::path::PathBuf {
-        self.local.clone().unwrap_or_default().join("savepoints")
+    /// Where a savepoint goes unless told otherwise.
+    pub fn savepoint_location(&self, name: impl std::fmt::Display) -> String {
+        format!("{}/{SAVEPOINTS}/{name}", self.location)
+    }
+
+    /// Of the folders that are there.
+    pub async fn savepoint_locations(&self) -> Result<Vec<String>> {
+        let listing = self.objects.list_with_delimiter(Some(&self.file(SAVEPOINTS))).await.or_passing(&self.name)?;
+        Ok(listing.common_prefixes.iter().flat_map(Path::filename).map(|name| self.savepoint_location(name)).collect())
     }
 
     /// Deletes what a savepoint's folder was given, and the folder if that was all.
-    pub fn delete_savepoint(&self) -> std::io::Result<()> {
-        let folder = self.local.as_ref().expect("a savepoint is a folder");
-        std::fs::remove_file(folder.join(SAVEPOINT_FILE))?;
-        _ = std::fs::remove_file(folder.join("pipeline.yaml"));
-        self.delete_copies()
+    pub async fn delete_savepoint(&self) -> Result<()> {
+        self.remove(SAVEPOINT_FILE).await?;
+        self.remove(PIPELINE_FILE).await?;
+        self.delete_copies().await
     }
 
-    fn delete_copies(&self) -> std::io::Result<()> {
-        let folder = self.local.as_ref().expect("a savepoint is a folder");
-        let mut parts = ["plugins", super::TASK].into_iter().map(|part| folder.join(part)).filter(|part| part.exists());
-        parts.try_for_each(std::fs::remove_dir_all)?;
-        _ = std::fs::remove_dir(folder);
+    async fn delete_copies(&self) -> Result<()> {
+        for part in [PLUGINS, TASK] {
+            match self.local.as_ref().map(|folder| folder.join(part)) {
+                Some(part) if part.exists() => std::fs::remove_dir_all(part).or_fatal(&self.name)?,
+                Some(_) => {}
+                None => self.delete(self.below(&self.file(part)).await?).await?,
+            }
+        }
+        self.local.iter().for_each(|folder| _ = std::fs::remove_dir(folder));
         Ok(())
     }
 
-    /// Opens a savepoint's folder.
-    pub async fn open_savepoint(folder: &FilePath) -> Result<(Self, Savepoint)> {
-        let missing =
-            || Fault::fatal(format_args!("{} is not a savepoint: it has no {SAVEPOINT_FILE}", folder.display()));
-        let store = Self::in_folder(folder.is_dir().then_some(folder).ok_or_else(missing)?, "", "the savepoint")?;
-        let savepoint = store.read_savepoint(&SAVEPOINT_FILE.into()).await?.ok_or_else(missing)?;
-        Ok((store, savepoint))
+    /// Opens a savepoint's folder or URL. None if no whole one is there.
+    pub async fn open_savepoint(location: &str) -> Result<Option<(Self, Savepoint)>> {
+        if objects::remote(location).is_none() && !folder_of(location)?.is_dir() {
+            return Ok(None);
+        }
+        let store = Self::at(location, None, "the savepoint")?;
+        let savepoint = store.read_savepoint(&store.file(SAVEPOINT_FILE)).await?;
+        Ok(savepoint.map(|savepoint| (store, savepoint)))
     }
 
     /// Writes a checkpoint of this store into a folder that is new or empty.
-    pub async fn export(&self, point: &Savepoint, folder: &FilePath) -> Result<()> {
-        if folder.read_dir().is_ok_and(|mut files| files.next().is_some()) {
-            return Err(Fault::fatal(format_args!("{} is not empty", folder.display())));
+    pub async fn export(&self, point: &Savepoint, location: &str) -> Result<()> {
+        let to = Self::at(location, None, "the savepoint")?;
+        let is_empty = match &to.local {
+            Some(folder) => folder.read_dir().or_fatal(location)?.next().is_none(),
+            None => to.below(&to.pipeline).await?.is_empty(),
+        };
+        if !is_empty {
+            return Err(Fault::fatal(format_args!("{location} is not empty")));
         }
-        let to = Self::in_folder(folder, "", "the savepoint")?;
-        let copied = self.copy_checkpoint(&point.manifest, &to, point.manifest.id).await;
-        let manifest = copied.inspect_err(|_| _ = to.delete_copies())?;
-        to.put(&"pipeline.yaml".into(), manifest.pipeline.clone().into()).await?;
+        let manifest = match self.copy_checkpoint(&point.manifest, &to, point.manifest.id).await {
+            Ok(manifest) => manifest,
+            Err(fault) => {
+                _ = to.delete_copies().await;
+                return Err(fault);
+            }
+        };
+        to.write(PIPELINE_FILE, manifest.pipeline.clone().into()).await?;
         // Last, so that a folder which has it is whole.
-        to.put(&SAVEPOINT_FILE.into(), Savepoint { manifest, ..point.clone() }.encode().into()).await
+        to.write(SAVEPOINT_FILE, Savepoint { manifest, ..point.clone() }.encode()).await
     }
 
     /// Copies a checkpoint's plugins and chunks, checking each. Gives a manifest that names the copies, which are in
@@ -92,14 +111,14 @@ impl StateStore {
     pub async fn copy_checkpoint(&self, manifest: &Manifest, to: &Self, id: CheckpointId) -> Result<Manifest> {
         let (mut manifest, files) = (manifest.clone(), StateWriter::new(to.clone(), id));
         let copy = async {
-            for operator in &mut manifest.operators {
+            for operator in &manifest.operators {
                 to.put_plugin(&operator.plugin, &self.plugin(&operator.plugin).await?).await?;
-                for link in operator.shards.values_mut().flat_map(|chain| &mut chain.links) {
-                    for chunk in &mut link.chunks {
-                        *chunk = files.append(self.chunk(link.checkpoint, *chunk).await?).await;
-                    }
-                    link.checkpoint = id;
+            }
+            for link in manifest.links_mut() {
+                for chunk in &mut link.chunks {
+                    *chunk = files.append(self.chunk(link.checkpoint, *chunk).await?).await;
                 }
+                link.checkpoint = id;
             }
             Ok(())
         };
@@ -112,20 +131,13 @@ impl StateStore {
     pub async fn verify(&self, manifest: &Manifest) -> Result<()> {
         for operator in &manifest.operators {
             self.plugin(&operator.plugin).await?;
-            for link in operator.shards.values().flat_map(|chain| &chain.links) {
-                for &chunk in &link.chunks {
-                    self.chunk(link.checkpoint, chunk).await?;
-                }
+        }
+        for link in manifest.links() {
+            for &chunk in &link.chunks {
+                self.chunk(link.checkpoint, chunk).await?;
             }
         }
         Ok(())
-    }
-
-    pub(super) async fn delete(&self, path: &Path) -> Result<()> {
-        match self.objects.delete(path).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(()),
-            deleted => deleted.or_passing(&self.name),
-        }
     }
 
     fn restore_point_path(&self, id: CheckpointId) -> Path {

@@ -4,20 +4,26 @@
 mod kafka;
 mod redis;
 mod subjects;
+mod table;
 mod topics;
 
+use std::sync::Arc;
+
 use weir_core::{
-    batch::{Batch, MAX_BATCH_BYTES, NO_TIMESTAMP, Parcel, Stage},
+    batch::{Batch, MAX_BATCH_BYTES, NO_TIMESTAMP, Parcel, Refusal, Stage},
     sink::Target,
 };
-use weir_io::{Fault, Result, kafka::Destination};
-use weir_wit::change::{Op, PLACEHOLDER_ADVICE};
+use weir_formats::debezium::unavailable;
+use weir_io::{
+    Fault, Result,
+    kafka::Destination,
+    lake::{Draft, Table},
+};
+use weir_wit::change::Op;
 
+pub use self::table::write_tables;
 use self::{subjects::Subjects, topics::Topics};
 use super::Setting;
-
-/// A dead letter's reason and message.
-type Refusal = (&'static str, String);
 
 /// What an attempt has learned of where its records go. By default there is no Kafka: then each record that is written
 /// becomes what its first sink makes of it, with JSON for Avro and Protobuf.
@@ -25,6 +31,8 @@ type Refusal = (&'static str, String);
 pub struct Outlets {
     topics: Option<Topics>,
     subjects: Subjects,
+    /// One for each table sink.
+    pub(super) tables: Vec<Arc<dyn Table>>,
 }
 
 /// One batch at the sinks.
@@ -35,12 +43,14 @@ struct Packing<'a> {
     destinations: Vec<Option<Destination>>,
     /// For each record, once any has been refused.
     is_refused: Vec<bool>,
+    drafts: Vec<Box<dyn Draft>>,
 }
 
-pub async fn pack(setting: &Setting, batch: &mut Batch) -> Result<()> {
+/// Gives the rows for tables. What goes to topics is left in the batch.
+pub async fn pack(setting: &Setting, batch: &mut Batch) -> Result<Vec<Box<dyn Draft>>> {
     let (plan, mut live) = (&setting.version.plan, std::mem::take(&mut batch.live));
     batch.parcels.reserve(live.len());
-    let mut packing = Packing { setting, batch, destinations: Vec::new(), is_refused: Vec::new() };
+    let mut packing = Packing { setting, batch, destinations: Vec::new(), is_refused: Vec::new(), drafts: Vec::new() };
     for sink in plan.sinks.iter().filter(|_| !live.is_empty()) {
         let records: Vec<u32> = live
             .iter()
@@ -50,11 +60,12 @@ pub async fn pack(setting: &Setting, batch: &mut Batch) -> Result<()> {
         match &sink.spec.target {
             Target::Kafka(kafka) => packing.for_kafka(sink, kafka, &records).await?,
             Target::Redis(redis) => packing.for_redis(sink, redis, &records).await?,
+            Target::Table(_) => packing.for_table(sink, records).await?,
             Target::Nowhere => {}
         }
     }
     packing.check_topics();
-    let Packing { batch, is_refused, .. } = packing;
+    let Packing { batch, is_refused, drafts, .. } = packing;
     if !is_refused.is_empty() {
         live.retain(|&record| !is_refused[record as usize]);
         batch.parcels.retain(|parcel| !is_refused[parcel.record as usize]);
@@ -66,7 +77,7 @@ pub async fn pack(setting: &Setting, batch: &mut Batch) -> Result<()> {
             (record.key, record.value, record.headers) = (key, value, headers);
         }
     }
-    Ok(())
+    Ok(drafts)
 }
 
 impl Packing<'_> {
@@ -117,8 +128,4 @@ impl Packing<'_> {
              feeds, then run or resume with --dead-letter {address}. To ignore truncates, filter by `$op <> 't'`"
         )))
     }
-}
-
-fn unavailable(field: &str) -> Refusal {
-    ("unavailable", format!("`{field}` has no value: {PLACEHOLDER_ADVICE}"))
 }

@@ -11,6 +11,7 @@ use weir_core::{
 use weir_io::{
     Fault, Result,
     kafka::{self, Cluster, Destination},
+    lake::Table,
 };
 
 use super::{Outlets, Packing, Refusal};
@@ -26,9 +27,14 @@ pub struct Topics {
 }
 
 impl Outlets {
-    pub fn on_kafka(cluster: Arc<Cluster>, sources: Vec<TopicExtent>, sinks: &[Destination]) -> Self {
+    pub fn on_kafka(
+        cluster: Arc<Cluster>,
+        sources: Vec<TopicExtent>,
+        sinks: &[Destination],
+        tables: Vec<Arc<dyn Table>>,
+    ) -> Self {
         let known = Mutex::new(sinks.iter().map(|sink| (sink.name.clone(), sink.clone())).collect());
-        Self { topics: Some(Topics { cluster, sources: sources.into(), known }), subjects: Default::default() }
+        Self { topics: Some(Topics { cluster, sources: sources.into(), known }), subjects: Default::default(), tables }
     }
 }
 

@@ -1,0 +1,186 @@
+//! A run's side of its table sinks: what a checkpoint keeps of them, and the commits that follow it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use weir_core::{
+    chain::Link,
+    checkpoint::Manifest,
+    table::{Pending, TableSink, TableState},
+    time::{self, EVENT_TIMES, START_OF_TIME},
+};
+use weir_io::{
+    Fault, Result,
+    lake::{Astray, Sealed, Table},
+    store::{StateStore, StateWriter},
+};
+
+use super::{Phase, Run};
+use crate::halt::Halt;
+
+const CHUNK_BYTES: usize = 8 << 20;
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct OpenTable {
+    sink: TableSink,
+    upserts: bool,
+    pub table: Arc<dyn Table>,
+}
+
+/// A table's commit, which is to follow its checkpoint's.
+pub struct Due<'a> {
+    open: &'a OpenTable,
+    pending: Pending,
+    work: Bytes,
+}
+
+impl Run<'_> {
+    /// One for each table sink.
+    pub fn open_tables(&self) -> Result<Vec<OpenTable>> {
+        let plan = self.versions().running.plan.clone();
+        let open = |(sink, upserts): (&TableSink, bool)| {
+            let table = self.host.wait(self.host.lake.open(&plan.pipeline, sink, upserts))?;
+            Ok(OpenTable { sink: sink.clone(), upserts, table })
+        };
+        plan.table_sinks().map(open).collect()
+    }
+
+    /// Refuses a sink that is set up wrongly. A catalog that has been reached before is waited for instead.
+    pub fn probe_tables(&self, last: Option<&Manifest>) -> Result<()> {
+        let is_known = |last: &Manifest| last.pipeline == self.pipeline.text;
+        match self.open_tables() {
+            Err(Fault::Passing(_)) if last.is_some_and(is_known) => Ok(()),
+            opened => opened.map(drop),
+        }
+    }
+
+    /// Refuses a savepoint after which rows have been appended, unless told to repeat them.
+    pub fn check_repeats(&self, savepoint: &Manifest, last: &Manifest) -> Result<()> {
+        let plan = self.versions().running.plan.clone();
+        let latest = |manifest: &Manifest, sink: &TableSink| manifest.tables.get(&sink.to_string())?.latest();
+        let mut appended = plan.table_sinks().filter(|&(sink, upserts)| !upserts && latest(last, sink).is_some());
+        match appended.find(|&(sink, _)| latest(last, sink) != latest(savepoint, sink)) {
+            Some((sink, _)) if !self.options.repeat_rows => Err(would_repeat(sink)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Brings each table up to the checkpoint that the attempt goes on from.
+    pub fn resume_tables(&self, base: Option<&Manifest>, is_savepoint: bool) -> Result<Vec<OpenTable>> {
+        let (tables, none) = (self.open_tables()?, TableState::default());
+        for OpenTable { sink, upserts, table } in &tables {
+            let state = base.and_then(|base| base.tables.get(&sink.to_string())).unwrap_or(&none);
+            let work = self.host.wait(read_work(&self.stored.store, state))?;
+            if let Some(latest) = state.latest() {
+                let Err(astray) = self.host.wait(table.resume(state, &work))? else { continue };
+                let (token, was_reset) =
+                    (format!("{}@{latest}", sink.full_name()), base.is_some_and(|base| base.partitions.is_empty()));
+                match astray {
+                    _ if was_reset || self.options.accept_loss.contains(&token) => {
+                        tracing::warn!("{sink} {astray}; going on with it as it is");
+                    }
+                    Astray::Ahead if is_savepoint && (*upserts || self.options.repeat_rows) => {}
+                    Astray::Ahead if is_savepoint => return Err(would_repeat(sink)),
+                    _ => {
+                        return Err(Fault::fatal(format_args!(
+                            "{sink} {astray}. To write all its rows again, reset the pipeline's offsets. To go on \
+                             with the table as it is, run or resume with --accept-loss {token}"
+                        )));
+                    }
+                }
+            }
+            self.host.wait(table.start_anew(state, &work))?;
+        }
+        let was_sink = |place: &String| base.is_some_and(|base| base.places.contains(place));
+        for (place, state) in base.iter().flat_map(|base| &base.tables).filter(|(place, _)| was_sink(place)) {
+            if state.pending.is_some() && tables.iter().all(|open| open.sink.to_string() != *place) {
+                tracing::warn!(
+                    "{place} is no longer a sink. If the last run did not stop cleanly, the table may lack its last \
+                     checkpoint's rows until it is a sink again"
+                );
+            }
+        }
+        Ok(tables)
+    }
+
+    /// Makes a table's commit, and waits for a catalog or a store that is away.
+    pub fn commit_table(&self, Due { open, pending, work }: &Due, halt: &Halt) -> Result<()> {
+        let mut phase_before = None;
+        let outcome = loop {
+            match self.host.wait(halt.or(open.table.commit(pending, work)))? {
+                Err(Fault::Passing(why)) if !self.handle.stop.is_cancelled() => {
+                    if phase_before.is_none() {
+                        tracing::warn!("waiting to commit to {}: {why}", open.sink);
+                        phase_before = Some(self.handle.status().phase);
+                    }
+                    self.handle.enter(Phase::Recovering(format!("waiting to commit to {}: {why}", open.sink)));
+                    self.host.wait(halt.or(async { tokio::time::sleep(RETRY).await }))?;
+                }
+                outcome => break outcome?,
+            }
+        };
+        // The next attempt finds out whether this host has been replaced, and else says what can be done.
+        outcome.map_err(|astray| Fault::passing(format_args!("{} {astray}", open.sink)))?;
+        if let Some(phase) = phase_before {
+            tracing::info!("{} is back", open.sink);
+            self.handle.enter(phase);
+        }
+        Ok(())
+    }
+}
+
+/// Adds the tables to a manifest, and their work to its state files.
+pub async fn record<'a>(
+    tables: &'a [OpenTable],
+    sealed: Vec<Option<Sealed>>,
+    pipeline: &str,
+    manifest: &mut Manifest,
+    files: &StateWriter,
+) -> Vec<Due<'a>> {
+    let mut due = Vec::new();
+    for (open, sealed) in tables.iter().zip(sealed) {
+        let mut state = open.table.state();
+        if let Some(Sealed { snapshot, format, work }) = sealed {
+            let (work, mut link) =
+                (Bytes::from(work), Link { checkpoint: manifest.id, state_version: format, chunks: Vec::new() });
+            for chunk in work.chunks(CHUNK_BYTES) {
+                link.chunks.push(files.append(work.slice_ref(chunk)).await);
+            }
+            let pending = Pending { snapshot, summary: summary(pipeline, manifest), work: link };
+            state.pending = Some(pending.clone());
+            due.push(Due { open, pending, work });
+        }
+        manifest.tables.insert(open.sink.to_string(), state);
+    }
+    due
+}
+
+fn summary(pipeline: &str, manifest: &Manifest) -> BTreeMap<String, String> {
+    let offsets: serde_json::Value = manifest.positions().map(|state| (state.name(), state.offset.0)).collect();
+    let mut summary = BTreeMap::from([
+        ("weir.pipeline".into(), pipeline.to_owned()),
+        ("weir.checkpoint".into(), manifest.id.to_string()),
+        ("weir.offsets".into(), offsets.to_string()),
+    ]);
+    if manifest.watermark != START_OF_TIME {
+        summary.insert("weir.watermark".into(), time::display(manifest.watermark.min(*EVENT_TIMES.end())));
+    }
+    summary
+}
+
+async fn read_work(store: &StateStore, state: &TableState) -> Result<Vec<u8>> {
+    let mut work = Vec::new();
+    if let Some(Pending { work: link, .. }) = &state.pending {
+        for &chunk in &link.chunks {
+            work.extend_from_slice(&store.chunk(link.checkpoint, chunk).await?);
+        }
+    }
+    Ok(work)
+}
+
+fn would_repeat(sink: &TableSink) -> Fault {
+    Fault::fatal(format_args!(
+        "{sink} has rows from after the savepoint, and would get them again. To allow that, pass --repeat-rows"
+    ))
+}

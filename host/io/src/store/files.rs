@@ -1,0 +1,83 @@
+//! A store's folder as whole files.
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::{Error, ObjectStoreExt, PutMode, PutPayload, path::Path};
+
+use super::StateStore;
+use crate::{Fault, OrFault, Result};
+
+impl StateStore {
+    /// The names of the files at the top of the folder, sorted.
+    pub async fn names(&self) -> Result<Vec<String>> {
+        self.names_in(&self.pipeline).await
+    }
+
+    pub async fn read(&self, name: &str) -> Result<Option<Bytes>> {
+        self.get(&self.file(name)).await
+    }
+
+    pub async fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        self.put(&self.file(name), bytes.into()).await
+    }
+
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        self.delete(vec![self.file(name)]).await
+    }
+
+    pub(super) fn file(&self, name: &str) -> Path {
+        self.pipeline.clone().join(name)
+    }
+
+    pub(super) async fn names_in(&self, folder: &Path) -> Result<Vec<String>> {
+        let listing = self.objects.list_with_delimiter(Some(folder)).await.or_passing(&self.name)?;
+        let mut names: Vec<_> =
+            listing.objects.iter().flat_map(|file| file.location.filename()).map(Into::into).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// Every file below a folder.
+    pub(super) async fn below(&self, folder: &Path) -> Result<Vec<Path>> {
+        self.objects.list(Some(folder)).map_ok(|file| file.location).try_collect().await.or_passing(&self.name)
+    }
+
+    pub(super) async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
+        match async { self.objects.get(path).await?.bytes().await }.await {
+            Err(Error::NotFound { .. }) => Ok(None),
+            read => read.map(Some).or_passing(&self.name),
+        }
+    }
+
+    pub(super) async fn put(&self, path: &Path, payload: PutPayload) -> Result<()> {
+        self.objects.put(path, payload).await.map(drop).or_passing(&self.name)
+    }
+
+    /// False if the file exists.
+    pub(super) async fn create(&self, path: &Path, payload: PutPayload) -> Result<bool> {
+        match self.objects.put_opts(path, payload, PutMode::Create.into()).await {
+            Err(Error::AlreadyExists { .. }) => Ok(false),
+            Err(Error::NotImplemented { .. } | Error::NotSupported { .. }) => Err(self.cannot_create()),
+            created => created.map(|_| true).or_passing(format_args!("{}, asked for create-if-absent", self.name)),
+        }
+    }
+
+    pub(super) fn cannot_create(&self) -> Fault {
+        Fault::fatal(format_args!(
+            "{} has no create-if-absent (for S3, `If-None-Match` on a PUT). Without it two hosts could both take a \
+             pipeline for their own",
+            self.name
+        ))
+    }
+
+    /// In one request where the store can. A file that is not there is no error.
+    pub(super) async fn delete(&self, paths: Vec<Path>) -> Result<()> {
+        let mut outcomes = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
+        while let Some(outcome) = outcomes.next().await {
+            if !matches!(outcome, Err(Error::NotFound { .. })) {
+                outcome.or_passing(&self.name)?;
+            }
+        }
+        Ok(())
+    }
+}

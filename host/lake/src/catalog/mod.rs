@@ -1,0 +1,50 @@
+//! One table's entry in a catalog.
+
+mod rest;
+mod settings;
+mod sql;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use iceberg::{
+    Runtime, TableCreation, TableIdent, TableRequirement,
+    spec::{TableMetadata, TableMetadataBuildResult},
+    table::Table,
+};
+pub use settings::Settings;
+use weir_core::table::TableSink;
+use weir_io::{OrFault, Result};
+
+use crate::warehouse::{Sorted, Warehouse};
+
+#[async_trait]
+pub trait Catalog: Send {
+    /// None if there is no such table.
+    async fn load(&mut self) -> Result<Option<Table>>;
+
+    /// With its namespace. It is no error if another has just done so.
+    async fn create(&mut self, table: TableCreation) -> Result<()>;
+
+    /// Makes a change that was worked out from `base`, once. None if another commit came first.
+    async fn commit(
+        &mut self,
+        base: &Table,
+        requirements: Vec<TableRequirement>,
+        change: TableMetadataBuildResult,
+    ) -> Result<Option<Table>>;
+}
+
+pub async fn connect(sink: &TableSink) -> Result<Box<dyn Catalog>> {
+    Ok(match Settings::read(sink).or_fatal("the catalog")? {
+        Settings::Rest(url) => Box::new(rest::Rest::connect(sink, url).await?),
+        Settings::Sql { database, warehouse } => Box::new(sql::Sql::connect(sink, database, warehouse).await?),
+    })
+}
+
+fn table(sink: &TableSink, metadata: TableMetadata, location: Option<String>, warehouse: &Warehouse) -> Result<Table> {
+    let name = TableIdent::from_strs(sink.namespace.iter().chain([&sink.name])).sorted(sink)?;
+    let table = Table::builder().identifier(name).metadata(Arc::new(metadata)).file_io(warehouse.io());
+    let table = location.into_iter().fold(table, |table, location| table.metadata_location(location));
+    table.runtime(Runtime::current()).disable_cache().build().sorted(sink)
+}

@@ -1,0 +1,241 @@
+//! One Parquet file on its way to the warehouse, and what a manifest says of it.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use iceberg::{
+    Result,
+    arrow::schema_to_arrow_schema,
+    io::FileWrite,
+    metadata_columns::{delete_file_path_field, delete_file_pos_field},
+    spec::{Datum, PrimitiveType, Schema, SchemaRef},
+};
+use parquet::{
+    arrow::{ArrowSchemaConverter, ArrowWriter, arrow_writer::ArrowWriterOptions},
+    basic::{Compression, GzipLevel, LogicalType, Type as Physical, ZstdLevel},
+    file::{
+        metadata::{ColumnChunkMetaData, ParquetMetaData},
+        properties::WriterProperties,
+    },
+    schema::types::{SchemaDescriptor, Type, TypePtr},
+};
+use serde_bytes::ByteBuf;
+
+use crate::{
+    commit::{ColumnStats, Written},
+    rows::Packed,
+    table::Current,
+    warehouse::UPLOAD_BYTES,
+};
+
+/// A row group is in memory until it is whole.
+const ROW_GROUP_BYTES: usize = 32 << 20;
+/// About what an open file takes however small it is, and what its footer takes for each column of a row group.
+const OVERHEAD: (usize, usize) = (32 << 10, 1 << 10);
+
+/// From a table's properties.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Options {
+    compression: Compression,
+    pub target_bytes: usize,
+    row_group_bytes: usize,
+}
+
+impl Options {
+    pub fn read<'a>(property: impl Fn(&str) -> Option<&'a String>) -> std::result::Result<Self, String> {
+        let number = |key: &str, default: usize| match property(key) {
+            Some(text) => text
+                .trim()
+                .parse()
+                .ok()
+                .filter(|&number| number > 0)
+                .ok_or(format!("`{key}` is `{text}`, but must be a number above zero")),
+            None => Ok(default),
+        };
+        let (codec, level) =
+            ("write.parquet.compression-codec", |default| number("write.parquet.compression-level", default));
+        let compression = match &*property(codec).map_or("zstd".into(), |name| name.trim().to_lowercase()) {
+            "zstd" => ZstdLevel::try_new(level(1)? as i32).map(Compression::ZSTD),
+            "gzip" => GzipLevel::try_new(level(6)? as u32).map(Compression::GZIP),
+            "snappy" => Ok(Compression::SNAPPY),
+            "lz4" | "lz4_raw" => Ok(Compression::LZ4_RAW),
+            "brotli" => Ok(Compression::BROTLI(Default::default())),
+            "uncompressed" => Ok(Compression::UNCOMPRESSED),
+            other => {
+                return Err(format!(
+                    "`{codec}` is `{other}`, but must be zstd, snappy, gzip, lz4, brotli or uncompressed"
+                ));
+            }
+        };
+        if property("encryption.key-id").is_some() {
+            return Err("it is encrypted, which Weir cannot write".into());
+        }
+        Ok(Self {
+            compression: compression.map_err(|error| error.to_string())?,
+            // A row's position in its file has 32 bits.
+            target_bytes: number("write.target-file-size-bytes", 512 << 20)?.min(2 << 30),
+            row_group_bytes: number("write.parquet.row-group-size-bytes", ROW_GROUP_BYTES)?.min(ROW_GROUP_BYTES),
+        })
+    }
+}
+
+pub struct FileFormat {
+    pub options: Options,
+    pub arrow: arrow_schema::SchemaRef,
+    schema: SchemaRef,
+    parquet: SchemaDescriptor,
+    properties: WriterProperties,
+}
+
+impl FileFormat {
+    pub fn for_rows(schema: &SchemaRef, options: Options) -> Result<Self> {
+        let arrow = Arc::new(schema_to_arrow_schema(schema)?);
+        let parquet =
+            SchemaDescriptor::new(mark_uuids(&ArrowSchemaConverter::new().convert(&arrow)?.root_schema_ptr(), schema)?);
+        let properties = WriterProperties::builder().set_compression(options.compression);
+        let properties = properties.set_max_row_group_bytes(Some(options.row_group_bytes)).build();
+        Ok(Self { options, arrow, schema: schema.clone(), parquet, properties })
+    }
+
+    /// Readers tell by a path's bounds which files the deletes are for, so those are kept whole.
+    pub fn for_deletes(options: Options) -> Result<Self> {
+        let schema = Schema::builder().with_fields([delete_file_path_field().clone(), delete_file_pos_field().clone()]);
+        let format = Self::for_rows(&Arc::new(schema.build()?), options)?;
+        Ok(Self {
+            properties: format.properties.clone().into_builder().set_statistics_truncate_length(None).build(),
+            ..format
+        })
+    }
+
+    /// Those that are not nested.
+    pub fn columns(&self) -> usize {
+        self.parquet.num_columns().max(1)
+    }
+}
+
+/// To Arrow a UUID is any 16 bytes.
+fn mark_uuids(node: &TypePtr, schema: &Schema) -> Result<TypePtr> {
+    let info = node.get_basic_info();
+    let kind = info
+        .has_id()
+        .then(|| schema.field_by_id(info.id()))
+        .flatten()
+        .and_then(|field| field.field_type.as_primitive_type());
+    Ok(Arc::new(match &**node {
+        Type::GroupType { basic_info, fields } => {
+            let fields = fields.iter().map(|field| mark_uuids(field, schema)).collect::<Result<_>>()?;
+            Type::GroupType { basic_info: basic_info.clone(), fields }
+        }
+        _ if kind == Some(&PrimitiveType::Uuid) => {
+            let uuid = Type::primitive_type_builder(info.name(), Physical::FIXED_LEN_BYTE_ARRAY).with_length(16);
+            uuid.with_logical_type(Some(LogicalType::Uuid))
+                .with_repetition(info.repetition())
+                .with_id(Some(info.id()))
+                .build()?
+        }
+        other => other.clone(),
+    }))
+}
+
+pub struct ParquetFile {
+    location: String,
+    format: Arc<FileFormat>,
+    encoder: ArrowWriter<Vec<u8>>,
+    upload: Box<dyn FileWrite>,
+    rows: usize,
+}
+
+impl ParquetFile {
+    pub async fn create(current: &Current, location: &str, format: &Arc<FileFormat>) -> Result<Self> {
+        let options = ArrowWriterOptions::new()
+            .with_properties(format.properties.clone())
+            .with_parquet_schema(format.parquet.clone());
+        let encoder = ArrowWriter::try_new_with_options(
+            Vec::new(),
+            format.arrow.clone(),
+            options.with_skip_arrow_metadata(true),
+        )?;
+        let upload = current.table.file_io().new_output(location)?.writer().await?;
+        Ok(Self { location: location.to_owned(), format: format.clone(), encoder, upload, rows: 0 })
+    }
+
+    pub async fn write(&mut self, rows: &RecordBatch, ends_row_group: bool) -> Result<()> {
+        self.encoder.write(rows)?;
+        self.rows += rows.num_rows();
+        if ends_row_group {
+            self.encoder.flush()?;
+        }
+        let mut bytes = std::mem::take(self.encoder.inner_mut());
+        bytes.shrink_to_fit();
+        if bytes.is_empty() { Ok(()) } else { self.upload.write(bytes.into()).await }
+    }
+
+    /// About what it would be if it ended now. A row counts for at least a byte, so that its position stays small.
+    pub fn size(&self) -> usize {
+        (self.encoder.bytes_written() + self.encoder.in_progress_size()).max(self.rows)
+    }
+
+    pub fn memory(&self) -> usize {
+        let footer = self.encoder.flushed_row_groups().len() * self.format.columns() * OVERHEAD.1;
+        OVERHEAD.0 + footer + self.encoder.memory_size() + self.encoder.bytes_written().min(UPLOAD_BYTES)
+    }
+
+    /// Encodes what is left. The result sends that.
+    pub fn close(
+        mut self,
+        spec: i32,
+        partition: Packed,
+    ) -> Result<impl Future<Output = Result<Written>> + Send + use<>> {
+        let footer = self.encoder.finish()?;
+        let rest = std::mem::take(self.encoder.inner_mut());
+        let starts = footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect();
+        let columns = (0..self.format.parquet.num_columns())
+            .filter_map(|index| stats(&footer, index, &self.format.schema))
+            .collect();
+        let (location, rows, mut upload) = (self.location, self.rows as u64, self.upload);
+        Ok(async move {
+            upload.write(rest.into()).await?;
+            Ok(Written {
+                bytes: upload.close().await?.size,
+                location,
+                spec,
+                partition,
+                rows,
+                row_groups: starts,
+                columns,
+            })
+        })
+    }
+}
+
+/// None for a column in a list or a map, of which readers use none.
+fn stats(footer: &ParquetMetaData, index: usize, schema: &Schema) -> Option<ColumnStats> {
+    let column =
+        Some(footer.file_metadata().schema_descr().column(index)).filter(|column| column.max_rep_level() == 0)?;
+    let id = column.self_type().get_basic_info().id();
+    let kind = schema.field_by_id(id)?.field_type.as_primitive_type()?;
+    let chunks = || footer.row_groups().iter().map(|group| group.column(index));
+    let nulls = |chunk: &ColumnChunkMetaData| chunk.statistics()?.null_count_opt();
+    let datum = |bytes: &[u8]| {
+        // Parquet has a small decimal as an integer, with its lowest byte first.
+        let is_reversed =
+            matches!(kind, PrimitiveType::Decimal { .. }) && column.physical_type() != Physical::FIXED_LEN_BYTE_ARRAY;
+        let bytes: Vec<u8> = if is_reversed { bytes.iter().rev().copied().collect() } else { bytes.into() };
+        Datum::try_from_bytes(&bytes, kind.clone()).ok().filter(|datum| !datum.is_nan())
+    };
+    let bounds = |chunk: &ColumnChunkMetaData| {
+        datum(chunk.statistics()?.min_bytes_opt()?).zip(datum(chunk.statistics()?.max_bytes_opt()?))
+    };
+    let all: Option<Vec<_>> =
+        chunks().filter(|chunk| nulls(chunk) != Some(chunk.num_values() as u64)).map(bounds).collect();
+    let widest = all.into_iter().flatten().reduce(|(low, high), (lower, higher)| {
+        (if lower < low { lower } else { low }, if higher > high { higher } else { high })
+    });
+    let bytes = |datum: Datum| datum.to_bytes().ok().map(|bytes| ByteBuf::from(bytes.into_vec()));
+    Some(ColumnStats {
+        id,
+        bytes: chunks().map(|chunk| chunk.compressed_size() as u64).sum(),
+        nulls: chunks().map(nulls).sum(),
+        bounds: widest.and_then(|(low, high)| bytes(low).zip(bytes(high))),
+    })
+}

@@ -1,0 +1,49 @@
+//! Iceberg sinks, as pyiceberg and Iceberg's Java library read them.
+
+mod columns;
+mod commits;
+mod servers;
+mod upserts;
+
+use std::{ops::Range, thread::sleep, time::Duration};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use weir_rig::lake::Lake;
+
+use crate::job::Job;
+
+/// A pipeline with no operators, into a table in its own folder.
+fn job(settings: Value) -> Result<(Job, Lake)> {
+    let mut job = Job::new(1, json!([]))?;
+    let lake = Lake::in_folder(&job.path("lake"));
+    job.pipeline["sinks"] = json!([lake.sink(settings)]);
+    Ok((job, lake))
+}
+
+fn write_ids(job: &Job, ids: Range<i64>) -> Result<()> {
+    job.write(0, ids.map(|id| json!({"id": id})))
+}
+
+fn by_id(mut rows: Vec<Value>) -> Vec<Value> {
+    rows.sort_by_key(|row| row["id"].as_i64());
+    rows
+}
+
+fn ids(rows: Vec<Value>) -> Vec<i64> {
+    by_id(rows).iter().flat_map(|row| row["id"].as_i64()).collect()
+}
+
+/// Of each dead letter.
+fn messages(job: &Job) -> Result<Vec<String>> {
+    Ok(job.dead_letters()?.iter().flat_map(|dead| dead.header("__connect.errors.exception.message")).collect())
+}
+
+/// Starts the pipeline, gives it input, and kills it within some checkpoints of that.
+fn kill_at_random(job: &Job, random: &mut fastrand::Rng, feed: impl FnOnce() -> Result<()>) -> Result<()> {
+    let mut weir = job.running(&[])?;
+    feed()?;
+    sleep(Duration::from_millis(random.u64(..400)));
+    assert_eq!(weir.ended()?, None, "{}", weir.log());
+    Ok(())
+}
