@@ -7,12 +7,17 @@ use weir_rig::{
     kafka::Kafka,
     orders::{self, Orders, Totals, Workload},
     redis::Redis,
-    root,
+    root, tools,
     weir::{Weir, signal},
 };
 
 const ORDERS: u64 = 3_000_000;
 const PIPELINE: &str = "examples/revenue.yaml";
+const TABLE_PIPELINE: &str = "examples/lake.yaml";
+const QUERY: &str = r#"from pyiceberg.catalog import load_catalog
+table = load_catalog("default", uri="sqlite:///weir-lake/catalog.db").load_table("shop.orders")
+orders = table.scan(selected_fields=("amount",)).to_arrow()
+print(orders.group_by([]).aggregate([("amount", "count"), ("amount", "sum")]).to_pylist())"#;
 
 fn main() -> Result<()> {
     println!("Starting Apache Kafka and Redis on loopback");
@@ -62,5 +67,20 @@ fn main() -> Result<()> {
     }
     ensure!(written == counted, "the totals differ");
     println!("The totals are equal: each order counted once, through the crash and the swap.");
+
+    let kept = root().join("target/demo");
+    _ = fs::remove_dir_all(&kept);
+    fs::create_dir_all(&kept)?;
+    println!("\n$ weir run {TABLE_PIPELINE} --until-end");
+    let mut weir = Command::new(&binary);
+    weir.current_dir(&kept).arg("run").arg(root().join(TABLE_PIPELINE)).arg("--until-end");
+    println!("{}", Weir::start(weir.args(["--kafka", &kafka.address, "--redis", &redis.url()]))?.succeeds()?);
+    println!(
+        "The Iceberg table stays in target/demo. To query it there, with `pip install 'pyiceberg[pyarrow,sql-sqlite]'`:\n\n{QUERY}\n"
+    );
+    let answer = tools::run(Command::new(tools::pyiceberg_python()?).current_dir(&kept).args(["-c", QUERY]))?;
+    print!("{answer}");
+    let expected = [counted.orders.to_string(), format!("'{}.{:02}'", counted.cents / 100, counted.cents % 100)];
+    ensure!(expected.iter().all(|total| answer.contains(total)), "the table's totals differ");
     Ok(())
 }

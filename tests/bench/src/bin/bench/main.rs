@@ -7,6 +7,7 @@
 
 mod files;
 mod formats;
+mod iceberg;
 mod live;
 mod operators;
 mod peers;
@@ -33,13 +34,14 @@ use crate::{
 
 /// Twelve million orders then span 50 minutes, so nothing outlives dedup's TTL.
 const ORDERS_PER_SECOND: u64 = 4000;
-const WORKLOADS: [&str; 15] = [
+const WORKLOADS: [&str; 16] = [
     "filter",
     "lookup",
     "dedup",
     "window",
     "chain",
     "total",
+    "iceberg",
     "swap",
     "start",
     "latency",
@@ -51,7 +53,7 @@ const WORKLOADS: [&str; 15] = [
     "churn",
 ];
 /// The others take long, or much memory.
-const BY_DEFAULT: usize = 11;
+const BY_DEFAULT: usize = 12;
 
 /// Times Weir beside its peers.
 #[derive(Parser)]
@@ -100,7 +102,7 @@ fn main() -> Result<()> {
     let programs = Programs {
         weir: own_path.with_file_name("weir"),
         floor: own_path.with_file_name("floor"),
-        class_path: weir_rig::tools::jvm_peers()?,
+        class_path: weir_rig::tools::jvm_peers("jvm")?,
         java_options: options.java_options.clone(),
     };
     let bench = Bench { kafka: Kafka::start()?, redis: Redis::start()?, registry: Registry::start()?, programs };
@@ -122,13 +124,20 @@ fn main() -> Result<()> {
         let fits = |workload: &Workload| !shape.is_bare || matches!(workload, Workload::Filter | Workload::Window);
         let workloads: Vec<_> =
             Workload::ALL.into_iter().filter(|workload| has(&workload.name())).filter(fits).collect();
-        if workloads.is_empty() {
+        let has_table = has("iceberg") && shape.name == Shape::USUAL.name;
+        if workloads.is_empty() && !has_table {
             continue;
         }
         orders::load_more_products(&bench.redis, Shape::USUAL.products..shape.products)?;
         let sources = [load("small", options.small, 0, shape)?, load("large", options.large, 1, shape)?];
         println!("{:24}  records/s  CPU ns/record  small s  large s  peak MiB  over Flink", shape.name);
-        workloads.into_iter().try_for_each(|workload| bench.compare(&options, workload, &sources))?;
+        for workload in workloads {
+            let peers = options.peers.iter().copied().filter(|peer| peer.runs(workload, &shape));
+            bench.compare(&options, &workload.name(), peers, &sources, |peer, source| {
+                bench.time(peer, workload, source)
+            })?;
+        }
+        has_table.then(|| bench.iceberg(&options, &sources)).transpose()?;
         sources.iter().try_for_each(|source| bench.kafka.delete_topic(&source.topic))?;
     }
     if has("swap") {
@@ -149,19 +158,21 @@ fn main() -> Result<()> {
 
 impl Bench {
     /// Prints a line for each peer.
-    fn compare(&self, options: &Options, workload: Workload, [small, large]: &[Orders; 2]) -> Result<()> {
-        let mut peers: Vec<_> = options
-            .peers
-            .iter()
-            .filter(|peer| peer.runs(workload, &large.shape))
-            .map(|&peer| (peer, Vec::new()))
-            .collect();
+    fn compare(
+        &self,
+        options: &Options,
+        workload: &str,
+        peers: impl Iterator<Item = Peer>,
+        [small, large]: &[Orders; 2],
+        time: impl Fn(Peer, &Orders) -> Result<Cost>,
+    ) -> Result<()> {
+        let mut peers: Vec<_> = peers.map(|peer| (peer, Vec::new())).collect();
         // Warms the broker, and any cache of compiled code.
-        peers.iter().try_for_each(|(peer, _)| self.time(*peer, workload, small).map(drop))?;
+        peers.iter().try_for_each(|(peer, _)| time(*peer, small).map(drop))?;
         // In turns, so that a machine whose speed drifts favours none.
         for _ in 0..options.repeat {
             for (peer, pairs) in &mut peers {
-                pairs.push((self.time(*peer, workload, small)?, self.time(*peer, workload, large)?));
+                pairs.push((time(*peer, small)?, time(*peer, large)?));
             }
         }
         let (mut flink_rate, extra) = (None, (large.count - small.count) as f64);
@@ -172,8 +183,7 @@ impl Bench {
                 (extra / (long.seconds - short.seconds), (long.cpu_seconds - short.cpu_seconds) / extra * 1e9);
             let ratio = flink_rate.map(|flink: f64| format!("{:.2}x", rate / flink)).unwrap_or_default();
             flink_rate = flink_rate.or((peer == Peer::Flink).then_some(rate));
-            let (workload, peer) =
-                (workload.name(), peer.to_possible_value().expect("none is hidden").get_name().to_owned());
+            let peer = peer.to_possible_value().expect("none is hidden").get_name().to_owned();
             let times = format!("{:>9.1}{:>9.1}", short.seconds, long.seconds);
             println!("{workload:10}{peer:14}{rate:>11.0}{cpu:>15.0}{times}{:>10}{ratio:>12}", long.peak_mib);
         }

@@ -1,0 +1,1 @@
+../../jvm/peers/Tuning.java
