@@ -1,5 +1,5 @@
 # Untested: no Docker engine has built this. From the checkout: docker build -f deploy/Dockerfile -t weir .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 COPY . /weir
 RUN cargo install --locked --path /weir/host/app --root /installed
 

@@ -13,7 +13,7 @@ services:
     depends_on: [kafka, redis]
     stop_grace_period: 30s
   kafka:
-    image: apache/kafka:4.2.0
+    image: apache/kafka:4.4.0
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller

@@ -100,7 +100,7 @@ fn what_cannot_be_made_or_built_is_refused_with_the_way_on() -> Result<()> {
         desk.author(line)?.assert_failed_with(&[advice]);
     }
     let mut with_no_compiler = desk.weir(&["plugin", "build", "mine"]);
-    outcome(with_no_compiler.env("PATH", desk.0.path()).env("XDG_CACHE_HOME", desk.0.path()))?
+    outcome(with_no_compiler.env("PATH", desk.0.path()))?
         .assert_failed_with(&["rustup target add wasm32-unknown-unknown"]);
     Ok(())
 }

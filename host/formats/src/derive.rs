@@ -340,7 +340,7 @@ impl<'h> Deriving<'h> {
         for (place, is_added, hint, value) in work {
             // A field that the earlier schema lacks starts as null, and so stays nullable.
             let Member { name, node, .. } = self.members(record)[place].clone();
-            let own = Some(node).filter(|_| !(is_new && is_added));
+            let own = (!(is_new && is_added)).then_some(node);
             let node = self.widen(own, hint.map(|hint| hint.node), value, depth).map_err(|why| why.within(&name))?;
             let is_as_hinted =
                 hint.is_some_and(|hint| self.schema.not_null(node).is_some_and(|node| self.was_taken(hint.node, node)));

@@ -96,14 +96,11 @@ pub trait Sorted<T> {
 
 impl<T, E: Into<Error>> Sorted<T> for Result<T, E> {
     fn sorted(self, doing: impl std::fmt::Display) -> weir_io::Result<T> {
-        use object_store::Error::{PermissionDenied, Unauthenticated};
         self.map_err(|error| {
             let error: Error = error.into();
             let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
             match causes.find_map(|cause| cause.downcast_ref::<object_store::Error>()) {
-                Some(cause @ (PermissionDenied { .. } | Unauthenticated { .. })) => {
-                    Fault::fatal(format_args!("{doing}: {cause}"))
-                }
+                Some(cause) if is_refusal(cause) => Fault::fatal(format_args!("{doing}: {cause}")),
                 Some(cause) => Fault::passing(format_args!("{doing}: {cause}")),
                 None => {
                     let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
@@ -111,6 +108,19 @@ impl<T, E: Into<Error>> Sorted<T> for Result<T, E> {
                 }
             }
         })
+    }
+}
+
+/// Whether no wait will mend it.
+fn is_refusal(error: &object_store::Error) -> bool {
+    use std::io::ErrorKind::{NotADirectory, PermissionDenied, ReadOnlyFilesystem};
+    match error {
+        object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. } => true,
+        object_store::Error::Generic { store: "LocalFileSystem", source } => {
+            let cause = source.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+            cause.is_some_and(|cause| matches!(cause.kind(), NotADirectory | PermissionDenied | ReadOnlyFilesystem))
+        }
+        _ => false,
     }
 }
 
@@ -187,7 +197,12 @@ impl Storage for Warehouse {
 
     async fn write(&self, location: &str, bytes: Bytes) -> iceberg::Result<()> {
         let Object { store, path } = self.find(location)?;
-        store.put(&path, bytes.into()).await.map(drop).map_err(failed)
+        match store.put(&path, bytes.into()).await {
+            Err(missing @ object_store::Error::NotFound { .. }) => {
+                Err(Error::new(ErrorKind::DataInvalid, format!("the bucket of {location} does not exist: {missing}")))
+            }
+            written => written.map(drop).map_err(failed),
+        }
     }
 
     async fn writer(&self, location: &str) -> iceberg::Result<Box<dyn FileWrite>> {

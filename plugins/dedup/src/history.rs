@@ -39,7 +39,7 @@ pub struct History {
     #[serde(rename = "p", skip_serializing_if = "Option::is_none")]
     streamed: Option<Position>,
     #[serde(rename = "h", skip_serializing_if = "SmallVec::is_empty")]
-    digests: SmallVec<[u64; 1]>,
+    digests: SmallVec<u64, 1>,
     /// Of the last snapshot's read, with its digest.
     #[serde(rename = "s", skip_serializing_if = "Option::is_none")]
     read: Option<Box<(Position, u64)>>,

@@ -12,7 +12,7 @@ use crate::{
 
 pub struct Newest {
     /// Positions order the changes of one topic only, so by position a key has a history for each topic's hash.
-    histories: KeyedState<SmallVec<[(u64, History); 1]>>,
+    histories: KeyedState<SmallVec<(u64, History), 1>>,
     by: Option<(Field, String)>,
     /// Of a change stream, with `$topic` and `$value`.
     source: Option<(Source, Field, Field)>,

@@ -1,7 +1,7 @@
 //! A change's place in its database's log, from Debezium's `source`.
 
 use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use weir_sdk::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,7 +20,7 @@ pub struct Position {
     pub time: Option<Millis>,
 }
 
-type Order = SmallVec<[u64; 3]>;
+type Order = SmallVec<u64, 3>;
 type Stored = (u64, Order, u64, Option<(u64, u64)>, Option<Millis>);
 
 impl From<Stored> for Position {
@@ -70,11 +70,11 @@ impl Source {
         ) {
             _ if snapshot.eq_ignore_ascii_case("incremental") => Order::new(),
             // A row is locked from its change to the commit, so its changes are in the log in the order of their commits.
-            (Some(place), _) => smallvec![place],
+            (Some(place), _) => [place].into(),
             (_, Some((name, index, pos))) => {
                 (position.log, position.server, position.gtid) =
                     (xxh3_64(name.as_bytes()), number(server).unwrap_or(0), parse_gtid(gtid));
-                smallvec![index, pos, number(row).unwrap_or(0)]
+                [index, pos, number(row).unwrap_or(0)].into()
             }
             // SQL Server's are three numbers in hexadecimal.
             _ => [commit_lsn, change_lsn]

@@ -20,7 +20,7 @@ struct Aggregates {
 }
 
 /// One for each call, or none before the first record.
-type Totals = SmallVec<[Total; 2]>;
+type Totals = SmallVec<Total, 2>;
 
 #[derive(Deserialize, JsonSchema)]
 struct Config {

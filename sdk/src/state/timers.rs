@@ -27,7 +27,7 @@ pub(crate) struct Timer {
     pub form: Form,
 }
 
-type Form = SmallVec<[u8; 8]>;
+type Form = SmallVec<u8, 8>;
 
 impl From<(Millis, Form)> for Timer {
     fn from((time, form): (Millis, Form)) -> Self {
@@ -135,7 +135,7 @@ impl Timers {
     /// Sets a timer, unless the key has one at that time.
     pub fn set(&mut self, cx: &Context, time: Millis) {
         let (schedule, time) = (&mut *self.0.borrow_mut(), time.min(END_OF_TIME - 1));
-        let timer = || Timer { time, form: Form::from_slice(cx.key.form) };
+        let timer = || Timer { time, form: Form::from(cx.key.form) };
         let only = || Pending { first: timer(), later: VecDeque::new() };
         let (slot, is_first) = schedule.by_key.find_or_add(cx.hash, cx.key.identity, only);
         *schedule.searches.get_mut() += 1;

@@ -84,7 +84,7 @@ impl<A: Aggregate> FixedWindows<A> {
     pub fn close(&mut self, time: Millis, report: &mut Report<A>, cx: &mut Context) -> Result<()> {
         let Some(mut panes) = self.panes.get_mut(cx) else { return Ok(()) };
         if let Some(window) = panes.first_window().filter(|&window| self.calendar.end(window) <= time) {
-            let own: SmallVec<[Pane<_>; 1]> = std::iter::from_fn(|| panes.pop_first_if_in(window)).collect();
+            let own: SmallVec<Pane<_>, 1> = std::iter::from_fn(|| panes.pop_first_if_in(window)).collect();
             let mut state = Cow::Borrowed(&own[0].1);
             own[1..].iter().for_each(|pane| report.aggregate.merge(state.to_mut(), &pane.1));
             report.emit(self.calendar.start(window), time, &state, cx)?;

@@ -54,7 +54,7 @@ impl<A: Aggregate> Revised<A> {
     ) -> Result<Option<(Millis, bool)>> {
         let (time, watermark, lateness) = (cx.time(), cx.watermark(), self.lateness);
         let is_closed = |end: Millis| end + lateness <= watermark;
-        let (mut own, mut closed) = (smallvec::SmallVec::<[_; 1]>::new(), None);
+        let (mut own, mut closed) = (smallvec::SmallVec::<_, 1>::new(), None);
         match &mut self.bounds {
             Bounds::Fixed(calendar) => {
                 let (first, last) = calendar.windows_of(time);

@@ -155,3 +155,13 @@ fn only_rows_make_a_snapshot_each_says_how_far_it_goes_and_manifests_do_not_pile
     assert_eq!(table["manifests"], 6);
     Ok(())
 }
+
+#[test]
+fn a_run_with_no_rows_makes_no_catalog_and_a_warehouse_that_cannot_be_written_stops_the_pipeline() -> Result<()> {
+    let (mut job, _) = job(json!({}))?;
+    job.run_to_end()?;
+    assert!(!job.path("lake").exists());
+    write_ids(&job, 0..1)?;
+    job.pipeline["sinks"][0]["iceberg"]["catalog"]["warehouse"] = json!(job.path("pipeline.yaml"));
+    job.refuses(&["--until-end"], &["the table shop.orders", "Not a directory"]).map(drop)
+}

@@ -144,6 +144,21 @@ fn java_reads_every_type_in_every_format_and_merged_manifests() -> Result<()> {
     Ok(())
 }
 
+#[test]
+#[ignore = "slow: ./x test --all"]
+fn a_rest_catalog_gets_a_namespace_within_another() -> Result<()> {
+    let (rest, (mut job, _)) = (RestCatalog::start()?, job(json!({}))?);
+    job.pipeline["sinks"] = rest.lake.sink(json!({}));
+    job.pipeline["sinks"]["iceberg"]["table"] = "europe.shop.orders".into();
+    for part in [0..5, 5..10] {
+        write_ids(&job, part)?;
+        job.run_to_end()?;
+    }
+    let rows = rest.lake.pyiceberg_on("europe.shop.orders", "rows", Value::Null)?;
+    assert_eq!(ids(serde_json::from_value(rows)?), Vec::from_iter(0..10));
+    Ok(())
+}
+
 /// Upserts through kills, with the state and a savepoint below this URL.
 fn upsert_with_state_at(url: &str, variables: Vec<(&'static str, String)>, lake: &Lake) -> Result<Model> {
     let ((mut job, _), mut model, mut random) = (job(json!({}))?, Model::new(3), fastrand::Rng::with_seed(3));
@@ -186,8 +201,19 @@ fn a_table_its_state_and_a_savepoint_are_on_s3_with_the_catalog_in_postgres() ->
     let model = upsert_with_state_at("s3://lake", S3::variables(&s3.proxy.address), &lake)?;
     assert_eq!(by_id(lake.rows()?), model.rows());
 
+    lake.pyiceberg("drop", Value::Null)?;
+
     let (mut job, _) = job(json!({}))?;
-    job.pipeline["sinks"] = lake.sink(json!({}));
+    job.pipeline["sinks"] = lake.sink(json!({"schema": {"id": "long"}}));
+    let host = Host::running(&job, &[])?;
+    let away = s3.proxy.rule(|_| Verdict::LoseRequest);
+    write_ids(&job, 0..10)?;
+    assert_mentions(&host.until_state(&job.name, "RESTARTING")?["error"].to_string(), &["the table shop.orders"]);
+    drop(away);
+    host.until(&job.name, |status| status["state"] == "RUNNING" && status["read"] == 10)?;
+    host.weir.stop()?;
+    assert_eq!(ids(lake.rows()?), Vec::from_iter(0..10));
+
     job.pipeline["sinks"]["iceberg"]["catalog"]["s3.secret-access-key"] = "a-wrong-guess".into();
     assert!(!job.refuses(&["--until-end"], &["the table shop.orders", "403"])?.contains("a-wrong-guess"));
     Ok(())

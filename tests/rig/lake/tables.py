@@ -47,6 +47,10 @@ def describe(table: Table, _: None) -> object:
     }
 
 
+def commit_times(table: Table, _: None) -> object:
+    return sorted(snapshot.timestamp_ms for snapshot in table.snapshots())
+
+
 def append(table: Table, new: list[dict[str, Any]]) -> None:
     """One commit for each row."""
     for row in new:
@@ -70,7 +74,7 @@ def roll_back(table: Table, _: None) -> None:
     table.manage_snapshots().rollback_to_snapshot(current.parent_snapshot_id).commit()
 
 
-COMMANDS: list[Callable[[Table, Any], object]] = [rows, totals, describe, append, rewrite, roll_back]
+COMMANDS: list[Callable[[Table, Any], object]] = [rows, totals, describe, commit_times, append, rewrite, roll_back]
 
 
 def main(settings: dict[str, str], name: str, command: str, argument: Any) -> object:

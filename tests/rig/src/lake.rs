@@ -44,9 +44,13 @@ impl Lake {
 
     /// Runs a command of `tests/rig/lake/tables.py`.
     pub fn pyiceberg(&self, command: &str, argument: Value) -> Result<Value> {
+        self.pyiceberg_on(TABLE, command, argument)
+    }
+
+    pub fn pyiceberg_on(&self, table: &str, command: &str, argument: Value) -> Result<Value> {
         let mut python = Command::new(tools::pyiceberg_python()?);
         python.env("AWS_EC2_METADATA_DISABLED", "true").arg("-B").arg(root().join("tests/rig/lake/tables.py"));
-        answer(python.args([&self.catalog.to_string(), TABLE, command, &argument.to_string()]))
+        answer(python.args([&self.catalog.to_string(), table, command, &argument.to_string()]))
     }
 
     /// Runs a command of `Tables.java`, and gives the rows that it read.

@@ -111,7 +111,7 @@ fn lint_python() -> Result<()> {
     const BINDINGS: &str = "target/python/bindings";
     _ = fs::remove_dir_all(root().join(BINDINGS));
     run(tools::componentize_py()?.args(["bindings", BINDINGS]))?;
-    let ruff = || anyhow::Ok(Command::new(tools::python_with("ruff==0.17.8")?.with_file_name("ruff")));
+    let ruff = || anyhow::Ok(Command::new(tools::python_with("ruff==0.17.9")?.with_file_name("ruff")));
     run(ruff()?.args(["format", "--check", "--no-cache", SOURCES, FOR_TESTS]))?;
     run(ruff()?.args(["check", "--no-cache", SOURCES, FOR_TESTS]))?;
     let mypy = ["-m", "mypy", "--strict", "--follow-imports=silent", "--cache-dir=target/python/mypy", SOURCES];

@@ -10,13 +10,11 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use weir_author::toolchain;
-pub use weir_author::toolchain::{WASM_TARGET, cache};
+pub use weir_author::toolchain::WASM_TARGET;
 
 use crate::root;
 
-/// A version for which conda-forge has both the compiler and the Wasm target.
-const CONDA_RUST: &str = "1.96.0";
-const OLDEST_JAVA: u32 = 17;
+const OLDEST_JAVA: u32 = 25;
 
 /// Runs a command to its end, and gives its output.
 pub fn run(command: &mut Command) -> Result<String> {
@@ -25,6 +23,11 @@ pub fn run(command: &mut Command) -> Result<String> {
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     ensure!(output.status.success(), "{program} failed:\n{text}");
     Ok(text)
+}
+
+fn cache() -> PathBuf {
+    let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("weir-dev")
 }
 
 /// A folder in the cache, which `fill` makes once, however many processes ask.
@@ -71,7 +74,7 @@ pub fn program_of(package: &str, name: &str) -> Result<PathBuf> {
     on_path(name).map_or_else(|| Ok(conda(package, &[package])?.join(name)), Ok)
 }
 
-/// `java`, `javac` or `mvn`, from a JDK that Kafka runs on.
+/// `java`, `javac` or `mvn`, from a JDK that is new enough.
 pub fn jvm_tool(name: &str) -> Result<Command> {
     let version = || {
         run(Command::new("javac").arg("-version"))
@@ -82,7 +85,7 @@ pub fn jvm_tool(name: &str) -> Result<Command> {
     if let Some(tool) = on_path(name).filter(|_| version() >= Some(OLDEST_JAVA)) {
         return Ok(Command::new(tool));
     }
-    let bin = conda("java", &[&format!("openjdk={OLDEST_JAVA}"), "maven"])?;
+    let bin = conda(&format!("java-{OLDEST_JAVA}"), &[&format!("openjdk={OLDEST_JAVA}"), "maven"])?;
     let mut tool = Command::new(bin.join(name));
     tool.env("JAVA_HOME", bin.join("../lib/jvm"));
     Ok(tool)
@@ -102,7 +105,7 @@ pub fn jars(name: &str, pom: &Path) -> Result<String> {
 pub fn javac(libraries: &str, folder: &Path, into: &Path) -> Result<()> {
     let sources = folder.read_dir()?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
     // `path` and `classfile` are about the libraries' jars. `serial` is for classes that get stored.
-    let lints = ["-Xlint:all,-path,-classfile,-serial", "-Werror", "-proc:none"];
+    let lints = ["-Xlint:all,-path,-classfile,-serial", "-Werror", "-proc:none", "--release", &OLDEST_JAVA.to_string()];
     run(jvm_tool("javac")?.args(lints).args(["-cp", libraries, "-d"]).arg(into).args(sources)).map(drop)
 }
 
@@ -114,18 +117,23 @@ pub fn jvm_peers(name: &str) -> Result<String> {
     Ok(format!("{}:{libraries}", classes.display()))
 }
 
-/// A `python` that has these packages from PyPI, which spaces separate.
+/// A `python` of the version in `.python-version` that has these packages from PyPI, which spaces separate.
 pub fn python_with(packages: &str) -> Result<PathBuf> {
+    let version = fs::read_to_string(root().join(".python-version"))?.trim().to_owned();
     let install = |folder: &Path| {
-        let has_pip = |python: &PathBuf| run(Command::new(python).args(["-c", "import ensurepip"])).is_ok();
-        let python = on_path("python3")
-            .filter(has_pip)
-            .map_or_else(|| conda("python", &["python"]).map(|bin| bin.join("python")), Ok)?;
-        run(Command::new(python).args(["-m", "venv"]).arg(folder))?;
+        // pyenv takes the version from the folder.
+        let python =
+            |program: &Path, arguments: &[&str]| run(Command::new(program).current_dir(root()).args(arguments));
+        let name = format!("python{version}");
+        let own = on_path(&name).filter(|program| python(program, &["-c", "import ensurepip"]).is_ok());
+        let program =
+            own.map_or_else(|| conda(&name, &[&format!("python={version}")]).map(|bin| bin.join(&name)), Ok)?;
+        python(&program, &["-m", "venv", &folder.to_string_lossy()])?;
         run(Command::new(folder.join("bin/pip")).args(["install", "-q"]).args(packages.split(' '))).map(drop)
     };
     let name = packages.split(['[', '=']).next().unwrap_or_default();
-    Ok(cached(&format!("{name}-{}", hex::encode(&Sha256::digest(packages)[..4])), install)?.join("bin/python"))
+    Ok(cached(&format!("{name}-{version}-{}", hex::encode(&Sha256::digest(packages)[..4])), install)?
+        .join("bin/python"))
 }
 
 /// One with Confluent's client, and a Protobuf compiler.
@@ -133,31 +141,25 @@ pub fn confluent_python() -> Result<PathBuf> {
     python_with("confluent-kafka[avro,protobuf,schemaregistry]==2.16.2 grpcio-tools")
 }
 
-/// One with pyiceberg, for catalogs in SQLite and PostgreSQL.
+/// One with pyiceberg, for catalogs in SQLite and PostgreSQL. It has no build for Python 3.15, so the version is 3.14.
 pub fn pyiceberg_python() -> Result<PathBuf> {
     python_with("pyiceberg[pyarrow,pyiceberg-core,sql-postgres,sql-sqlite]==0.12.0")
 }
 
 /// `componentize-py`, for the contract's world.
 pub fn componentize_py() -> Result<Command> {
-    let mut tool = Command::new(python_with("componentize-py==0.25.1")?.with_file_name("componentize-py"));
+    let mut tool = Command::new(python_with("componentize-py==0.26.0")?.with_file_name("componentize-py"));
     tool.arg("--wit-path").arg(root().join("wit/plugin.wit")).args(["--world", "plugin"]);
     Ok(tool)
 }
 
-/// A `cargo` that can build for Wasm. If there is none, rustup adds the target, or else a compiler is fetched.
+/// A `cargo` that can build for Wasm. If need be, rustup adds the target.
 pub fn wasm_cargo() -> Result<Command> {
     fs::create_dir_all(cache())?;
     let lock = File::create(cache().join("rustup.lock"))?;
     lock.lock()?;
-    if !cache().join("rust.complete").exists() {
-        // What an interrupted fetch left.
-        _ = fs::remove_dir_all(cache().join("rust"));
-    }
     toolchain::cargo(root()).or_else(|_| {
-        if run(Command::new("rustup").args(["target", "add", WASM_TARGET])).is_err() {
-            conda("rust", &[&format!("rust={CONDA_RUST}"), &format!("rust-std-{WASM_TARGET}={CONDA_RUST}")])?;
-        }
+        run(Command::new("rustup").current_dir(root()).args(["target", "add", WASM_TARGET]))?;
         toolchain::cargo(root())
     })
 }

@@ -116,6 +116,7 @@ impl Secrets {
 /// Whether the setting at this path is a catalog's secret, and its text is no reference to one.
 pub fn is_written_secret(path: &[String], text: &str) -> bool {
     let key = path.iter().position(|name| name == "catalog").map(|at| path[at + 1..].join("."));
+    let is_secret = |key: &str| is_secret(key) || key == "uri" && text.contains("password=");
     path.first().is_some_and(|first| first == "sinks") && key.is_some_and(|key| is_secret(&key)) && !text.contains("${")
 }
 

@@ -1,6 +1,7 @@
 //! The file by which a running `weir serve` is found, and keeps a second one on its machine from its state store.
 
 use std::{
+    env,
     fs::{self, File, TryLockError},
     io::Write,
     net::SocketAddr,
@@ -22,7 +23,12 @@ impl Address {
         Ok(Self(match weir_io::objects::remote(state) {
             None => weir_io::store::folder_of(state)?.join(FOLDER).join("address"),
             Some(_) => {
-                weir_author::toolchain::user_cache().join("weir/serve").join(sha256(state.trim_end_matches('/')))
+                let cache =
+                    env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+                cache
+                    .context("neither HOME nor XDG_CACHE_HOME is set")?
+                    .join("weir/serve")
+                    .join(sha256(state.trim_end_matches('/')))
             }
         }))
     }

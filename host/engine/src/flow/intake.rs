@@ -32,7 +32,7 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
         let Record { value, carries_state, .. } = batch.records[record as usize];
         if !was_made && !carries_state {
             decoder.decode(batch, record, topic).map_err(|why| ("decode", why))?;
-        } else if decoder.edited(batch, record, Some(topic).filter(|_| !was_made)).is_err() {
+        } else if decoder.edited(batch, record, (!was_made).then_some(topic)).is_err() {
             // A plugin may emit or set raw bytes. JSON that it got wrong is never replayed.
             batch.records[record as usize].value = value;
             decoder.raw(batch, record).map_err(|why| ("decode", why))?;

@@ -45,7 +45,7 @@ struct Raw<'a> {
     bytes: &'a [u8],
 }
 
-type Fields<'a> = smallvec::SmallVec<[Raw<'a>; 12]>;
+type Fields<'a> = smallvec::SmallVec<Raw<'a>, 12>;
 
 impl<'a> Raw<'a> {
     fn of(bytes: &'a [u8]) -> Self {

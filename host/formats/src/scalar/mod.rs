@@ -77,7 +77,7 @@ pub fn convert<'a>(node: &Node, json: &'a Json, fit: Fit) -> Option<Scalar<'a>> 
         }
         (_, Shape::Null, Json::Null) => Some(Scalar::Null),
         (_, Shape::Bool, Json::Bool(flag)) => Some(Scalar::Bool(*flag)),
-        (_, Shape::Bool, Json::Text(text)) if is_lenient => text.parse().ok().map(Scalar::Bool),
+        (_, Shape::Bool, Json::Text(text)) if is_lenient => text.to_ascii_lowercase().parse().ok().map(Scalar::Bool),
         (_, Shape::Integer(integer), _) => {
             decimal::whole(number?).filter(|&whole| integer.holds(whole)).map(Scalar::Integer)
         }

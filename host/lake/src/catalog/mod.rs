@@ -38,7 +38,7 @@ pub trait Catalog: Send {
 pub async fn connect(sink: &TableSink) -> Result<Box<dyn Catalog>> {
     Ok(match Settings::read(sink).or_fatal("the catalog")? {
         Settings::Rest(url) => Box::new(rest::Rest::connect(sink, url).await?),
-        Settings::Sql { database, warehouse } => Box::new(sql::Sql::connect(sink, database, warehouse).await?),
+        Settings::Sql { database, warehouse } => Box::new(sql::Sql::new(sink, database, warehouse)),
     })
 }
 

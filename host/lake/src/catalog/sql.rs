@@ -1,7 +1,7 @@
 //! The catalog that pyiceberg and Java's `JdbcCatalog` keep in a database: a row for each table, which names its metadata
 //! file.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
 use iceberg::{
@@ -12,20 +12,23 @@ use iceberg::{
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::{AnyConnection, Connection, Row, any::AnyQueryResult, any::AnyRow};
 use weir_core::table::TableSink;
-use weir_io::{Fault, OrFault, Result};
+use weir_io::{OrFault, Result};
 
 use super::{Catalog, settings::Database};
 use crate::warehouse::{Sorted, Warehouse};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// The last is the one that is looked for.
 const SET_UP: [&str; 2] = [
-    "CREATE TABLE IF NOT EXISTS iceberg_tables (catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, \
-     table_name VARCHAR(255) NOT NULL, metadata_location VARCHAR(1000), previous_metadata_location VARCHAR(1000), \
-     iceberg_type VARCHAR(5), PRIMARY KEY (catalog_name, table_namespace, table_name))",
     "CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (catalog_name VARCHAR(255) NOT NULL, \
      namespace VARCHAR(255) NOT NULL, property_key VARCHAR(255) NOT NULL, property_value VARCHAR(1000), \
      PRIMARY KEY (catalog_name, namespace, property_key))",
+    "CREATE TABLE IF NOT EXISTS iceberg_tables (catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, \
+     table_name VARCHAR(255) NOT NULL, metadata_location VARCHAR(1000), previous_metadata_location VARCHAR(1000), \
+     iceberg_type VARCHAR(5), PRIMARY KEY (catalog_name, table_namespace, table_name))",
 ];
+const FIND_IN_SQLITE: &str = "SELECT 1 FROM sqlite_master WHERE name = 'iceberg_tables'";
+const FIND_IN_POSTGRES: &str = "SELECT 1 WHERE to_regclass('iceberg_tables') IS NOT NULL";
 /// In each of these, `$1` is the catalog and `$2` the namespace.
 const LOAD: &str =
     "SELECT metadata_location FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
@@ -38,9 +41,13 @@ const ADD_TABLE: &str = "INSERT INTO iceberg_tables (catalog_name, table_namespa
 const SWAP: &str = "UPDATE iceberg_tables SET metadata_location = $4, previous_metadata_location = $5 \
     WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND metadata_location = $5";
 
+type Query = sqlx::query::Query<'static, sqlx::Any, sqlx::any::AnyArguments>;
+
 pub struct Sql {
     sink: TableSink,
     url: String,
+    /// SQLite's.
+    file: Option<PathBuf>,
     /// For messages. It has no password.
     name: String,
     root: String,
@@ -50,27 +57,44 @@ pub struct Sql {
 }
 
 impl Sql {
-    pub async fn connect(sink: &TableSink, database: Database, root: String) -> Result<Self> {
+    /// Nothing is written until a table is created.
+    pub fn new(sink: &TableSink, database: Database, root: String) -> Self {
         sqlx::any::install_default_drivers();
-        let (url, name) = match database {
+        let (url, name, file) = match database {
             Database::Sqlite(file) => {
                 let name = file.display().to_string();
-                file.parent().into_iter().try_for_each(std::fs::create_dir_all).or_fatal(&name)?;
-                (format!("sqlite:{}?mode=rwc", utf8_percent_encode(&name, NON_ALPHANUMERIC)), name)
+                (format!("sqlite:{}?mode=rwc", utf8_percent_encode(&name, NON_ALPHANUMERIC)), name, Some(file))
             }
             Database::Postgres(url) => {
-                (url.to_string(), url[url::Position::BeforeHost..url::Position::AfterPath].into())
+                (url.to_string(), url[url::Position::BeforeHost..url::Position::AfterPath].into(), None)
             }
         };
         let (name, warehouse) = (format!("the catalog {name}"), Warehouse::default().with(&sink.catalog));
-        let sql = Self { sink: sink.clone(), url, name, root, warehouse, known: None };
-        // Only if they are missing, since a user who may write to them need not be allowed to create any.
-        if let Err(Fault::Fatal(_)) = sql.select(LOAD, &[&sink.name]).await {
-            for statement in SET_UP {
-                sql.patiently(async { sqlx::query(statement).execute(&mut sql.connection().await?).await }).await?;
+        Self { sink: sink.clone(), url, file, name, root, warehouse, known: None }
+    }
+
+    async fn is_set_up(&self) -> Result<bool> {
+        let find = match &self.file {
+            Some(file) if !file.try_exists().or_fatal(&self.name)? => return Ok(false),
+            Some(_) => FIND_IN_SQLITE,
+            None => FIND_IN_POSTGRES,
+        };
+        self.first_row(sqlx::query(find)).await.map(|row| row.is_some())
+    }
+
+    /// Only if that is needed, since a user who may write to its tables need not be allowed to create any.
+    async fn set_up(&self) -> Result<()> {
+        if self.is_set_up().await? {
+            return Ok(());
+        }
+        self.file.iter().flat_map(|file| file.parent()).try_for_each(std::fs::create_dir_all).or_fatal(&self.name)?;
+        for statement in SET_UP {
+            // PostgreSQL fails one of two who create a table at once.
+            if self.execute(sqlx::query(statement)).await.is_err() {
+                self.execute(sqlx::query(statement)).await?;
             }
         }
-        Ok(sql)
+        Ok(())
     }
 
     /// A new one each time: commits are far apart, and so none is ever found broken.
@@ -78,31 +102,31 @@ impl Sql {
         AnyConnection::connect(&self.url).await
     }
 
-    fn query<'q>(
-        &self,
-        statement: &'static str,
-        more: &[&str],
-    ) -> sqlx::query::Query<'q, sqlx::Any, sqlx::any::AnyArguments> {
+    fn query(&self, statement: &'static str, more: &[&str]) -> Query {
         let namespace = self.sink.namespace.join(".");
         let values = [self.sink.catalog_name(), &namespace].into_iter().chain(more.iter().copied());
         values.fold(sqlx::query(statement), |query, value| query.bind(value.to_owned()))
     }
 
     async fn select(&self, statement: &'static str, more: &[&str]) -> Result<Option<String>> {
-        let text = |row: AnyRow| row.try_get::<Option<String>, _>(0);
+        let row = self.first_row(self.query(statement, more)).await?;
+        row.map_or(Ok(None), |row| row.try_get::<Option<String>, _>(0)).or_fatal(&self.name)
+    }
+
+    async fn first_row(&self, query: Query) -> Result<Option<AnyRow>> {
         let select = async {
             let mut connection = self.connection().await?;
-            let row = self.query(statement, more).fetch_optional(&mut connection).await?;
+            let row = query.fetch_optional(&mut connection).await;
             _ = connection.close().await;
-            Ok(row.map(text).transpose()?.flatten())
+            row
         };
         self.patiently(select).await
     }
 
-    async fn change(&self, statement: &'static str, more: &[&str]) -> Result<AnyQueryResult> {
+    async fn execute(&self, query: Query) -> Result<AnyQueryResult> {
         let change = async {
             let mut connection = self.connection().await?;
-            let changed = self.query(statement, more).execute(&mut connection).await;
+            let changed = query.execute(&mut connection).await;
             _ = connection.close().await;
             changed
         };
@@ -139,6 +163,9 @@ fn may_pass(code: &str) -> bool {
 #[async_trait]
 impl Catalog for Sql {
     async fn load(&mut self) -> Result<Option<Table>> {
+        if !self.is_set_up().await? {
+            return Ok(None);
+        }
         let Some(location) = self.select(LOAD, &[&self.sink.name]).await? else { return Ok(None) };
         if self.known.as_ref().is_some_and(|known| known.metadata_location() == Some(&location)) {
             return Ok(self.known.clone());
@@ -148,6 +175,7 @@ impl Catalog for Sql {
     }
 
     async fn create(&mut self, mut table: TableCreation) -> Result<()> {
+        self.set_up().await?;
         let sink = &self.sink;
         let folder = self.select(NAMESPACE_LOCATION, &[]).await?;
         let folder = folder.unwrap_or_else(|| format!("{}/{}", self.root, sink.namespace.join("/")));
@@ -156,8 +184,8 @@ impl Catalog for Sql {
         let metadata = built.sorted(sink)?.metadata;
         let location = MetadataLocation::try_new_with_metadata(&metadata).sorted(sink)?;
         metadata.write_to(&self.warehouse.io(), &location).await.sorted(sink)?;
-        self.change(ADD_NAMESPACE, &[]).await?;
-        self.change(ADD_TABLE, &[&sink.name, &location.to_string()]).await.map(drop)
+        self.execute(self.query(ADD_NAMESPACE, &[])).await?;
+        self.execute(self.query(ADD_TABLE, &[&sink.name, &location.to_string()])).await.map(drop)
     }
 
     /// The swap holds only if nothing at all has changed, which is more than any requirement asks.
@@ -173,7 +201,8 @@ impl Catalog for Sql {
         let location = before.parse().map_or_else(|_| MetadataLocation::try_new_with_metadata(&metadata), next);
         let location = location.sorted(sink)?;
         metadata.write_to(io, &location).await.sorted(sink)?;
-        if self.change(SWAP, &[&sink.name, &location.to_string(), before]).await?.rows_affected() == 0 {
+        let swap = self.query(SWAP, &[&sink.name, &location.to_string(), before]);
+        if self.execute(swap).await?.rows_affected() == 0 {
             _ = io.delete(location.to_string()).await;
             return Ok(None);
         }

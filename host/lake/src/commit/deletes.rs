@@ -32,11 +32,8 @@ async fn write_one(current: &Current, format: &Arc<FileFormat>, deleted: &[(Data
         for positions in positions.chunks(ROWS_AT_ONCE) {
             let locations = StringArray::from_iter_values(std::iter::repeat_n(&data.location, positions.len()));
             let positions = Int64Array::from_iter_values(positions.iter().map(|&row| row.into()));
-            file.write(
-                &RecordBatch::try_new(format.arrow.clone(), vec![Arc::new(locations), Arc::new(positions)])?,
-                false,
-            )
-            .await?;
+            file.write(&RecordBatch::try_new(format.arrow.clone(), vec![Arc::new(locations), Arc::new(positions)])?)
+                .await?;
         }
     }
     file.close(deleted[0].0.spec, deleted[0].0.partition.clone())?.await

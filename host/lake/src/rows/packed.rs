@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use weir_wit::key::{read_varint, write_varint};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Packed(pub SmallVec<[u8; 16]>);
+pub struct Packed(pub SmallVec<u8, 16>);
 
 /// Packs the rows of some columns, none of them nested.
 pub struct Packer {
@@ -46,7 +46,7 @@ impl Packer {
                 _ => put(&data.buffer::<i64>(0)[row].to_le_bytes()),
             }
         }
-        Packed(SmallVec::from_slice(&self.scratch))
+        Packed(SmallVec::from(&self.scratch[..]))
     }
 }
 
@@ -99,6 +99,6 @@ impl Serialize for Packed {
 
 impl<'de> Deserialize<'de> for Packed {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        <&[u8]>::deserialize(deserializer).map(|bytes| Self(SmallVec::from_slice(bytes)))
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(bytes.into()))
     }
 }

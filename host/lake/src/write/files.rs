@@ -117,10 +117,14 @@ impl Files {
             (self.waiting, self.waiting_bytes) = Default::default();
         }
         while memory > OPEN_BYTES
-            && let Some((largest, open)) = self.open.iter().max_by_key(|(_, open)| open.memory())
+            && let Some((largest, open)) = self.open.iter_mut().max_by_key(|(_, open)| open.memory())
         {
-            memory -= open.memory();
-            self.close(current, &largest.clone()).await?;
+            let (largest, before) = (largest.clone(), open.memory());
+            match open.file.as_mut().filter(|file| file.row_group_memory() > before / 2) {
+                Some(file) => file.end_row_group().await?,
+                None => self.close(current, &largest).await?,
+            }
+            memory = memory - before + self.open.get(&largest).map_or(0, Open::memory);
         }
         Ok(())
     }
@@ -150,7 +154,10 @@ impl Files {
                 ParquetFile::create(current, &self.locations[open.next.file as usize], format).await?,
             )),
         };
-        file.write(&rows, !open.is_busy).await?;
+        file.write(&rows).await?;
+        if !open.is_busy {
+            file.end_row_group().await?;
+        }
         if file.size() >= format.options.target_bytes { self.finish(current, partition).await } else { Ok(()) }
     }
 

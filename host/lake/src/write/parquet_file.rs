@@ -159,12 +159,18 @@ impl ParquetFile {
         Ok(Self { location: location.to_owned(), format: format.clone(), encoder, upload, rows: 0 })
     }
 
-    pub async fn write(&mut self, rows: &RecordBatch, ends_row_group: bool) -> Result<()> {
+    pub async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         self.encoder.write(rows)?;
         self.rows += rows.num_rows();
-        if ends_row_group {
-            self.encoder.flush()?;
-        }
+        self.send().await
+    }
+
+    pub async fn end_row_group(&mut self) -> Result<()> {
+        self.encoder.flush()?;
+        self.send().await
+    }
+
+    async fn send(&mut self) -> Result<()> {
         let mut bytes = std::mem::take(self.encoder.inner_mut());
         bytes.shrink_to_fit();
         if bytes.is_empty() { Ok(()) } else { self.upload.write(bytes.into()).await }
@@ -177,7 +183,11 @@ impl ParquetFile {
 
     pub fn memory(&self) -> usize {
         let footer = self.encoder.flushed_row_groups().len() * self.format.columns() * OVERHEAD.1;
-        OVERHEAD.0 + footer + self.encoder.memory_size() + self.encoder.bytes_written().min(UPLOAD_BYTES)
+        OVERHEAD.0 + footer + self.row_group_memory() + self.encoder.bytes_written().min(UPLOAD_BYTES)
+    }
+
+    pub fn row_group_memory(&self) -> usize {
+        self.encoder.memory_size()
     }
 
     /// Encodes what is left. The result sends that.

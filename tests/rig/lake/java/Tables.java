@@ -1,6 +1,7 @@
 import com.fasterxml.jackson.core.type.TypeReference;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.IOException;
+import java.math.BigDecimal;
 import java.nio.ByteBuffer;
 import java.time.LocalDateTime;
 import java.time.LocalTime;
@@ -56,12 +57,11 @@ public final class Tables {
             rewrite.deleteFile(task.file());
             task.deletes().forEach(rewrite::deleteFile);
         }
-        java.util.Collections.reverse(rows);
         Map<PartitionKey, List<Record>> partitions = new HashMap<>();
-        for (Record row : rows) {
+        for (Record row : rows.reversed()) {
             var partition = new PartitionKey(table.spec(), table.schema());
             partition.partition(new InternalRecordWrapper(table.schema().asStruct()).wrap(row));
-            partitions.computeIfAbsent(partition, key -> new ArrayList<>()).add(row);
+            partitions.computeIfAbsent(partition, _ -> new ArrayList<>()).add(row);
         }
         for (var partition : partitions.entrySet()) {
             var file = table.io().newOutputFile(table.locationProvider().newDataLocation(UUID.randomUUID() + ".parquet"));
@@ -78,16 +78,25 @@ public final class Tables {
     /** As Weir's docs spell it in JSON. */
     private static Object spelled(Object value) {
         Map<String, Object> members = new LinkedHashMap<>();
-        if (value instanceof Record row) row.struct().fields().forEach(field -> members.put(field.name(), spelled(row.getField(field.name()))));
-        else if (value instanceof Map<?, ?> map) map.forEach((key, own) -> members.put(key.toString(), spelled(own)));
-        else if (value instanceof List<?> items) return items.stream().map(Tables::spelled).toList();
-        else if (value instanceof ByteBuffer bytes) return spelled(ByteBuffers.toByteArray(bytes));
-        else if (value instanceof byte[] bytes) return Base64.getEncoder().encodeToString(bytes);
-        else if (value instanceof LocalTime time) return DateTimeFormatter.ISO_LOCAL_TIME.format(time);
-        else if (value instanceof LocalDateTime time) return DateTimeFormatter.ISO_LOCAL_DATE_TIME.format(time);
-        else if (value instanceof OffsetDateTime time) return DateTimeFormatter.ISO_OFFSET_DATE_TIME.format(time);
-        else if (value instanceof java.math.BigDecimal number) return number.toPlainString();
-        else return value == null || value instanceof Number || value instanceof Boolean ? value : value.toString();
-        return members;
+        return switch (value) {
+            case Record row -> {
+                row.struct().fields().forEach(field -> members.put(field.name(), spelled(row.getField(field.name()))));
+                yield members;
+            }
+            case Map<?, ?> map -> {
+                map.forEach((key, own) -> members.put(key.toString(), spelled(own)));
+                yield members;
+            }
+            case List<?> items -> items.stream().map(Tables::spelled).toList();
+            case ByteBuffer bytes -> spelled(ByteBuffers.toByteArray(bytes));
+            case byte[] bytes -> Base64.getEncoder().encodeToString(bytes);
+            case LocalTime time -> DateTimeFormatter.ISO_LOCAL_TIME.format(time);
+            case LocalDateTime time -> DateTimeFormatter.ISO_LOCAL_DATE_TIME.format(time);
+            case OffsetDateTime time -> DateTimeFormatter.ISO_OFFSET_DATE_TIME.format(time);
+            case BigDecimal number -> number.toPlainString();
+            case Number _, Boolean _ -> value;
+            case null -> null;
+            default -> value.toString();
+        };
     }
 }

@@ -35,8 +35,8 @@ impl Packing<'_> {
 
 /// Writes a batch's rows, in its turn. A record that a table refuses is taken from every sink.
 pub async fn write_tables(batch: &mut Batch, mut drafts: Vec<Box<dyn Draft>>) -> Result<()> {
-    let mut is_refused = vec![false; batch.records.len()];
-    batch.dead_letters.iter().for_each(|dead| is_refused[dead.record as usize] = true);
+    let mut is_refused = vec![true; batch.records.len()];
+    batch.live.iter().for_each(|&record| is_refused[record as usize] = false);
     loop {
         let before = batch.dead_letters.len();
         for draft in &mut drafts {

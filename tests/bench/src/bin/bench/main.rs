@@ -34,7 +34,7 @@ use crate::{
 
 /// Twelve million orders then span 50 minutes, so nothing outlives dedup's TTL.
 const ORDERS_PER_SECOND: u64 = 4000;
-const WORKLOADS: [&str; 16] = [
+const WORKLOADS: [&str; 18] = [
     "filter",
     "lookup",
     "dedup",
@@ -48,6 +48,8 @@ const WORKLOADS: [&str; 16] = [
     "try",
     "formats",
     "operators",
+    "tables",
+    "table-age",
     "idle",
     "large-state",
     "churn",
@@ -63,7 +65,7 @@ struct Options {
     peers: Vec<Peer>,
     #[arg(long, num_args = 1.., default_values = &WORKLOADS[..BY_DEFAULT], value_parser = WORKLOADS)]
     workloads: Vec<String>,
-    /// The inputs to run the first six workloads on
+    /// The inputs to run the first seven workloads on
     #[arg(long, num_args = 1.., default_values = ["usual"], value_parser = Shape::ALL.map(|shape| shape.name))]
     shapes: Vec<String>,
     /// For `large-state`
@@ -124,8 +126,8 @@ fn main() -> Result<()> {
         let fits = |workload: &Workload| !shape.is_bare || matches!(workload, Workload::Filter | Workload::Window);
         let workloads: Vec<_> =
             Workload::ALL.into_iter().filter(|workload| has(&workload.name())).filter(fits).collect();
-        let has_table = has("iceberg") && shape.name == Shape::USUAL.name;
-        if workloads.is_empty() && !has_table {
+        let (has_iceberg, has_tables) = (has("iceberg") && !shape.is_bare, has("tables") && !shape.is_bare);
+        if workloads.is_empty() && !has_iceberg && !has_tables {
             continue;
         }
         orders::load_more_products(&bench.redis, Shape::USUAL.products..shape.products)?;
@@ -137,7 +139,8 @@ fn main() -> Result<()> {
                 bench.time(peer, workload, source)
             })?;
         }
-        has_table.then(|| bench.iceberg(&options, &sources)).transpose()?;
+        has_iceberg.then(|| bench.iceberg(&options, &sources)).transpose()?;
+        has_tables.then(|| bench.tables(&options, &sources)).transpose()?;
         sources.iter().try_for_each(|source| bench.kafka.delete_topic(&source.topic))?;
     }
     if has("swap") {
@@ -150,6 +153,7 @@ fn main() -> Result<()> {
     has("try").then(|| bench.try_file(options.seed, options.repeat)).transpose()?;
     has("formats").then(|| bench.formats(&options, &load)).transpose()?;
     has("operators").then(|| bench.operators(options.seed, options.repeat)).transpose()?;
+    has("table-age").then(|| bench.table_age()).transpose()?;
     has("idle").then(|| bench.idle()).transpose()?;
     has("large-state").then(|| bench.large_state(options.keys)).transpose()?;
     has("churn").then(|| bench.churn(options.minutes)).transpose()?;
