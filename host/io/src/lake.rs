@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use weir_core::{
     batch::{Batch, Refusal},
     pipeline::Pipeline,
@@ -24,6 +25,9 @@ pub struct Sealed {
     pub format: u32,
     pub work: Vec<u8>,
 }
+
+/// Ends those files, which takes a while. None if there have been no rows.
+pub type Sealing = BoxFuture<'static, Result<Option<Sealed>>>;
 
 /// How a table differs from what a checkpoint says of it.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,8 +53,8 @@ pub trait Table: Send + Sync {
     /// Turns records, whose values are JSON, into rows. Batches may come in any order, and at once.
     fn draft(self: Arc<Self>, batch: &Batch, records: Vec<u32>) -> Box<dyn Draft>;
 
-    /// At a barrier. None if there have been no rows since the last.
-    async fn seal(&self) -> Result<Option<Sealed>>;
+    /// At a barrier. Later rows can be written at once, and belong to the next.
+    async fn seal(self: Arc<Self>) -> Sealing;
 
     /// Once the checkpoint that has it is committed. It may be repeated after a fault.
     async fn commit(&self, pending: &Pending, work: &[u8]) -> Result<Result<(), Astray>>;

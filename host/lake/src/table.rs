@@ -19,7 +19,7 @@ use weir_core::{
 };
 use weir_io::{
     Fault, OrFault, Result,
-    lake::{self, Astray, Sealed},
+    lake::{self, Astray, Sealed, Sealing},
 };
 
 use crate::{
@@ -268,12 +268,16 @@ impl lake::Table for Table {
         Box::new(Draft::new(self, batch, records))
     }
 
-    async fn seal(&self) -> Result<Option<Sealed>> {
+    async fn seal(self: Arc<Self>) -> Sealing {
         let writer = std::mem::take(&mut *self.writer.lock().await);
-        let Some(work) = writer.finish().await.sorted(&self.sink)? else { return Ok(None) };
         self.uncommitted.send_modify(|count| *count += 1);
-        let (high, low) = Uuid::new_v4().as_u64_pair();
-        Ok(Some(Sealed { snapshot: ((high ^ low) >> 1) as i64, format: WORK_FORMAT, work: work.encode() }))
+        Box::pin(async move {
+            let work = writer.finish().await.sorted(&self.sink)?;
+            self.uncommitted.send_modify(|count| *count -= u32::from(work.is_none()));
+            let (high, low) = Uuid::new_v4().as_u64_pair();
+            let snapshot = ((high ^ low) >> 1) as i64;
+            Ok(work.map(|work| Sealed { snapshot, format: WORK_FORMAT, work: work.encode() }))
+        })
     }
 
     async fn commit(&self, pending: &Pending, work: &[u8]) -> Result<Result<(), Astray>> {

@@ -21,12 +21,18 @@ def spelled(value: object) -> str:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, datetime.datetime | datetime.time):
-        return re.sub(r"(\.\d*[1-9])0+", r"\1", value.isoformat()).replace("+00:00", "Z")
+        return re.sub(r"(\.\d*[1-9])0+", r"\1", value.isoformat()).replace(
+            "+00:00", "Z"
+        )
     return str(value)
 
 
 def rows(table: Table, condition: str | None) -> object:
-    return table.scan(row_filter=condition or "true").to_arrow().to_pylist(maps_as_pydicts="strict")
+    return (
+        table.scan(row_filter=condition or "true")
+        .to_arrow()
+        .to_pylist(maps_as_pydicts="strict")
+    )
 
 
 def totals(table: Table, column: str) -> object:
@@ -37,13 +43,22 @@ def totals(table: Table, column: str) -> object:
 def describe(table: Table, _: None) -> object:
     schema, current = table.schema(), table.current_snapshot()
     files = [task.file for task in table.scan().plan_files()]
-    summaries = [snapshot.summary for snapshot in sorted(table.snapshots(), key=lambda own: own.timestamp_ms)]
+    summaries = [
+        snapshot.summary
+        for snapshot in sorted(table.snapshots(), key=lambda own: own.timestamp_ms)
+    ]
     return {
-        "columns": {field.name: re.sub(r"\d+: |optional ", "", str(field.field_type)) for field in schema.fields},
+        "columns": {
+            field.name: re.sub(r"\d+: |optional ", "", str(field.field_type))
+            for field in schema.fields
+        },
         "identifiers": sorted(schema.identifier_field_names()),
         "summaries": [summary and summary.model_dump() for summary in summaries],
         "manifests": len(current.manifests(table.io)) if current else 0,
-        "files": [{"rows": file.record_count, "bytes": file.file_size_in_bytes} for file in files],
+        "files": [
+            {"rows": file.record_count, "bytes": file.file_size_in_bytes}
+            for file in files
+        ],
     }
 
 
@@ -56,7 +71,9 @@ def append(table: Table, new: list[dict[str, Any]]) -> None:
     for row in new:
         while True:
             try:
-                table.refresh().append(pa.Table.from_pylist([row], schema=table.schema().as_arrow()))
+                table.refresh().append(
+                    pa.Table.from_pylist([row], schema=table.schema().as_arrow())
+                )
                 break
             except CommitFailedException:
                 continue
@@ -65,7 +82,9 @@ def append(table: Table, new: list[dict[str, Any]]) -> None:
 def rewrite(table: Table, _: None) -> None:
     """Moves every row to a new file, and expires all earlier snapshots."""
     table.overwrite(table.scan().to_arrow())
-    table.maintenance.expire_snapshots().older_than(datetime.datetime.now(datetime.UTC)).commit()
+    table.maintenance.expire_snapshots().older_than(
+        datetime.datetime.now(datetime.UTC)
+    ).commit()
 
 
 def roll_back(table: Table, _: None) -> None:
@@ -74,7 +93,15 @@ def roll_back(table: Table, _: None) -> None:
     table.manage_snapshots().rollback_to_snapshot(current.parent_snapshot_id).commit()
 
 
-COMMANDS: list[Callable[[Table, Any], object]] = [rows, totals, describe, commit_times, append, rewrite, roll_back]
+COMMANDS: list[Callable[[Table, Any], object]] = [
+    rows,
+    totals,
+    describe,
+    commit_times,
+    append,
+    rewrite,
+    roll_back,
+]
 
 
 def main(settings: dict[str, str], name: str, command: str, argument: Any) -> object:
@@ -86,8 +113,20 @@ def main(settings: dict[str, str], name: str, command: str, argument: Any) -> ob
     if command == "drop":
         catalog.drop_table(name)
         return None
-    return next(own for own in COMMANDS if own.__name__ == command)(catalog.load_table(name), argument)
+    return next(own for own in COMMANDS if own.__name__ == command)(
+        catalog.load_table(name), argument
+    )
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(json.loads(sys.argv[1]), sys.argv[2], sys.argv[3], json.loads(sys.argv[4])), default=spelled))
+    print(
+        json.dumps(
+            main(
+                json.loads(sys.argv[1]),
+                sys.argv[2],
+                sys.argv[3],
+                json.loads(sys.argv[4]),
+            ),
+            default=spelled,
+        )
+    )

@@ -150,7 +150,7 @@ impl<M: Send + 'static> Flow<'_, M> {
                 let (id, plugin) = (operator.spec.id.clone(), operator.plugin.pin.clone());
                 operators.push(OperatorState { id, plugin, meaning: operator.meaning.clone(), shards });
             }
-            exit.hold().await.barrier(&setting, mark, watermarks, operators).await?;
+            exit.hold().await.barrier(&setting, mark, watermarks, operators).await;
             exit.pass();
             Ok(())
         };

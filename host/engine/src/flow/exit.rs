@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed, mpsc};
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use weir_core::{
     batch::{Batch, MAX_BATCH_BYTES, Record, Span, Stage},
@@ -116,17 +116,10 @@ impl<M> Exit<M> {
         self.flood.begin_probation();
     }
 
-    pub async fn barrier(
-        &mut self,
-        setting: &Setting,
-        mark: M,
-        watermarks: Watermarks,
-        operators: Vec<OperatorState>,
-    ) -> Result<()> {
-        let sealed = try_join_all(setting.outlets.tables.iter().map(|table| table.seal())).await?;
+    pub async fn barrier(&mut self, setting: &Setting, mark: M, watermarks: Watermarks, operators: Vec<OperatorState>) {
+        let sealings = join_all(setting.outlets.tables.iter().map(|table| table.clone().seal())).await;
         let snapshot = Snapshot { watermarks, probation: self.flood.probation(), operators };
-        _ = self.outputs.send(Output::Barrier(mark, snapshot, std::mem::take(&mut self.tally), sealed));
-        Ok(())
+        _ = self.outputs.send(Output::Barrier(mark, snapshot, std::mem::take(&mut self.tally), sealings));
     }
 }
 

@@ -51,7 +51,7 @@ use weir_core::{
     tally::Tally,
     time::{Activity, Watermarks},
 };
-use weir_io::{Fault, Result, kafka::Fetched, lake::Sealed, store::StateStore};
+use weir_io::{Fault, Result, kafka::Fetched, lake::Sealing, store::StateStore};
 
 use crate::{Plan, Workers, halt::Halt, lock};
 
@@ -129,7 +129,7 @@ pub enum Output<M> {
     Batch(Box<Batch>, Arc<Plan>, OwnedSemaphorePermit),
     /// The tally is of the batches since the last barrier. The state is durable once its writer has finished.
     /// Last is what each table sink has to commit.
-    Barrier(M, Snapshot, Tally, Vec<Option<Sealed>>),
+    Barrier(M, Snapshot, Tally, Vec<Sealing>),
 }
 
 pub struct Flow<'w, M> {

@@ -13,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::try_join_all;
 use weir_core::{
     batch::{Batch, NO_TIMESTAMP},
     checkpoint::{CheckpointId, MANIFEST_FORMAT, Manifest, PartitionState},
@@ -99,7 +100,8 @@ impl Committer<'_> {
                     *records += batch.read();
                     self.write(&batch, &plan)?;
                 }
-                Ok(Output::Barrier(mark, snapshot, tally, sealed)) => {
+                Ok(Output::Barrier(mark, snapshot, tally, sealings)) => {
+                    let sealed = self.run.host.wait(try_join_all(sealings))?;
                     let (last, has_room) =
                         (mark.last.is_some(), tally.read > 0 && self.writer.open_for() < self.timeout() / 4);
                     if !last {

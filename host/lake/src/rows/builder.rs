@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBufferBuilder};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, Buffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use hashbrown::HashSet;
@@ -10,15 +10,18 @@ use weir_formats::{
     json::{Json, Scanner},
     schema::Misfit,
 };
+use weir_wit::short;
 
 use super::{Column, Form};
 
 pub struct Builder<'c> {
     column: &'c Column,
-    nulls: NullBufferBuilder,
+    len: usize,
+    /// The rows that are null, in order.
+    nulls: Vec<u32>,
     /// Where each value of no fixed size starts, and the last one ends: in `bytes`, or among the children's values.
     offsets: Vec<i32>,
-    bytes: MutableBuffer,
+    bytes: Vec<u8>,
     children: Vec<Self>,
 }
 
@@ -31,30 +34,36 @@ impl<'c> Builder<'c> {
         let mut offsets = Vec::with_capacity(if has_offsets { rows + 1 } else { 0 });
         offsets.extend(has_offsets.then_some(0));
         let children = column.children.iter().map(|child| Self::new(child, rows)).collect();
-        Self {
-            column,
-            nulls: NullBufferBuilder::new(rows),
-            offsets,
-            bytes: MutableBuffer::new(rows * width.min(16)),
-            children,
-        }
+        Self { column, len: 0, nulls: Vec::new(), offsets, bytes: Vec::with_capacity(rows * width.min(16)), children }
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.nulls.len()
+        self.len
     }
 
     /// Adds the value that comes next.
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, scanner: &mut Scanner) -> Result<(), Misfit> {
+        match &self.column.form {
+            Form::Plain(plain) if scanner.peek() != b'n' => plain.push(scanner, &mut self.bytes)?,
+            _ => return scanner.apart(|scanner| self.push_null_or_nested(scanner)),
+        }
+        self.end_value(true);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_null_or_nested(&mut self, scanner: &mut Scanner) -> Result<(), Misfit> {
         let column = self.column;
         match (&column.form, scanner.peek()) {
             (_, b'n') if column.is_required => return Err(Misfit::new("is null, but its column is required")),
             (_, b'n') => return Ok(scanner.value(0).map(|_| self.pad())?),
-            (Form::Plain(plain), _) => plain.push(scanner, &mut self.bytes)?,
             (Form::Struct { .. }, b'{') => return self.push_struct(scanner, &[]),
-            (Form::List, b'[') => each(scanner, b']', |scanner| self.children[0].push(scanner))?,
+            (Form::List, b'[') => {
+                scanner.at += 1;
+                each(scanner, b']', |scanner| self.children[0].push(scanner))?;
+            }
             (Form::Map, b'{') => self.push_entries(scanner)?,
             (form, _) => {
                 let kind = if matches!(form, Form::List) { "an array" } else { "an object" };
@@ -67,16 +76,18 @@ impl<'c> Builder<'c> {
     }
 
     pub fn push_struct(&mut self, scanner: &mut Scanner, absent: &[String]) -> Result<(), Misfit> {
-        let (column, row, mut next, mut count) = (self.column, self.len(), 0, 0);
+        let (column, row) = (self.column, self.len());
+        scanner.at += 1;
+        let mut count = if absent.is_empty() { self.push_in_order(scanner)? } else { 0 };
+        let mut next = count;
         each(scanner, b'}', |scanner| {
             let index = match column.children.get(next) {
-                Some(likely) if scanner.rest().starts_with(&likely.opening) => {
-                    scanner.at += likely.opening.len();
-                    next
-                }
+                Some(likely) if likely.pass_opening(scanner) => next,
                 _ => {
                     let name = scanner.name()?;
-                    let Some(index) = column.position(&name) else { return column.pass_other(&name, scanner) };
+                    let Some(index) = column.position(&name) else {
+                        return column.pass_other(&name, scanner);
+                    };
                     index
                 }
             };
@@ -97,10 +108,28 @@ impl<'c> Builder<'c> {
         Ok(())
     }
 
+    /// Adds fields for as long as they come as the table has them, and counts them.
+    #[inline(never)]
+    fn push_in_order(&mut self, outer: &mut Scanner) -> Result<usize, Misfit> {
+        // A copy of its own stays in registers.
+        let (mut scanner, mut count) = (*outer, 0);
+        for child in &mut self.children {
+            if !child.column.pass_opening(&mut scanner) {
+                break;
+            }
+            child.push(&mut scanner).map_err(|misfit| misfit.within(&child.column.name))?;
+            scanner.at += usize::from(scanner.peek() == b',');
+            count += 1;
+        }
+        *outer = scanner;
+        Ok(count)
+    }
+
     fn push_entries(&mut self, scanner: &mut Scanner) -> Result<(), Misfit> {
         let ([keys, values], mut seen) = (&mut self.children[..], HashSet::new()) else {
             unreachable!("a map has both")
         };
+        scanner.at += 1;
         each(scanner, b'}', |scanner| {
             let (mut at_key, name) = (*scanner, scanner.name()?);
             let pushed = keys.push(&mut at_key).and_then(|()| values.push(scanner));
@@ -124,23 +153,25 @@ impl<'c> Builder<'c> {
     /// Adds a null. A required column gets zeros, for a place that is never read.
     fn pad(&mut self) {
         match &self.column.form {
-            Form::Plain(plain) => self.bytes.extend_zeros(plain.width.unwrap_or(0)),
+            Form::Plain(plain) => self.bytes.resize(self.bytes.len() + plain.width.unwrap_or(0), 0),
             Form::Struct { .. } => self.children.iter_mut().for_each(Self::pad),
             Form::List | Form::Map => {}
         }
         self.end_value(self.column.is_required);
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_value(&mut self, is_valid: bool) {
         if !self.offsets.is_empty() {
             self.offsets.push(self.children.first().map_or(self.bytes.len(), Self::len) as i32);
         }
-        self.nulls.append(is_valid);
+        self.nulls.extend((!is_valid).then_some(self.len as u32));
+        self.len += 1;
     }
 
     pub fn truncate(&mut self, len: usize) {
-        self.nulls.truncate(len);
+        self.len = self.len.min(len);
+        self.nulls.truncate(self.nulls.partition_point(|&row| (row as usize) < len));
         self.offsets.truncate(len + 1);
         let end = self.offsets.last().map_or(len, |&end| end as usize);
         if let Form::Plain(plain) = &self.column.form {
@@ -166,9 +197,16 @@ impl<'c> Builder<'c> {
             }
             _ => vec![self.bytes.into()],
         };
+        let nulls = (!self.nulls.is_empty()).then(|| {
+            let mut valid = BooleanBufferBuilder::new(len);
+            valid.append_n(len, true);
+            self.nulls.iter().for_each(|&row| valid.set_bit(row as usize, false));
+            valid.finish().into()
+        });
         ArrayData::builder(data_type)
             .len(len)
-            .nulls(self.nulls.build())
+            .nulls(nulls)
+            .align_buffers(true)
             .buffers(buffers)
             .child_data(children)
             .build()
@@ -177,6 +215,17 @@ impl<'c> Builder<'c> {
 }
 
 impl Column {
+    /// Passes its name and a colon, if they come next.
+    #[inline(always)]
+    fn pass_opening(&self, scanner: &mut Scanner) -> bool {
+        scanner.peek();
+        let is_next = scanner.rest().get(..self.opening.len()).is_some_and(|next| short::equal(next, &self.opening));
+        if is_next {
+            scanner.at += self.opening.len();
+        }
+        is_next
+    }
+
     /// Passes the value of a field that is no column. One that holds nothing but nulls is not missed.
     #[cold]
     fn pass_other(&self, name: &[u8], scanner: &mut Scanner) -> Result<(), Misfit> {
@@ -207,14 +256,13 @@ pub fn passed<'a>(scanner: &mut Scanner<'a>) -> Result<&'a [u8], Misfit> {
     Ok(&rest[..rest.len() - scanner.rest().len()])
 }
 
-/// Calls `item` at each item of the array or object that comes next, which is known to be valid.
-#[inline]
+/// Calls `item` at each further item of an array or object, which is known to be valid.
+#[inline(always)]
 fn each<'a>(
     scanner: &mut Scanner<'a>,
     close: u8,
     mut item: impl FnMut(&mut Scanner<'a>) -> Result<(), Misfit>,
 ) -> Result<(), Misfit> {
-    scanner.at += 1;
     while scanner.peek() != close {
         item(scanner)?;
         scanner.at += usize::from(scanner.peek() == b',');

@@ -4,6 +4,7 @@ mod builder;
 mod packed;
 mod plain;
 mod times;
+mod usual;
 
 use arrow_array::{RecordBatch, StructArray};
 use arrow_schema::DataType;
@@ -125,10 +126,10 @@ impl<'c> Rows<'c> {
         self.0.len()
     }
 
-    /// Adds a row, or after an error nothing. The fields `absent` get no value, whatever the row has.
+    /// Adds a row that is valid JSON, or after an error nothing. The fields `absent` get no value, whatever the row has.
     #[inline]
     pub fn push(&mut self, row: &[u8], absent: &[String]) -> Result<(), Misfit> {
-        let (before, mut scanner) = (self.len(), Scanner::new(row)?);
+        let (before, mut scanner) = (self.len(), Scanner::of_valid(row));
         if scanner.peek() != b'{' {
             return Err(Misfit::new("is no object, as a table's row must be"));
         }

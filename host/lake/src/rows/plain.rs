@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use arrow_buffer::MutableBuffer;
 use iceberg::spec::PrimitiveType;
 use weir_core::{
     pipeline::TimeRules,
@@ -13,8 +12,9 @@ use weir_formats::{
     scalar::{self, Fit, Scalar},
     schema::Misfit,
 };
+use weir_wit::short;
 
-use super::{builder::passed, times::Clock};
+use super::{builder::passed, times::Clock, usual::Usual};
 
 const MICROS_IN_A_DAY: i128 = 86_400_000_000;
 /// Since 1970, from the year 1 to 9999.
@@ -28,6 +28,7 @@ pub struct Plain {
     pub width: Option<usize>,
     /// Of a timestamp.
     clock: Option<Clock>,
+    usual: Usual,
 }
 
 impl Plain {
@@ -60,37 +61,36 @@ impl Plain {
         } else {
             None
         };
-        Self { kind: kind.clone(), node: Node { meaning, ..shape.into() }, width, clock }
+        let usual = Usual::new(kind, clock.as_ref());
+        Self { kind: kind.clone(), node: Node { meaning, ..shape.into() }, width, clock, usual }
     }
 
     pub fn holds(&self, value: &Json) -> bool {
-        self.kind == PrimitiveType::String || self.write(value, &mut MutableBuffer::new(0)).is_some()
+        self.kind == PrimitiveType::String || self.write(value, &mut Vec::new()).is_some()
     }
 
     /// Appends the value that comes next, which is not null.
-    #[inline]
-    pub fn push(&self, scanner: &mut Scanner, out: &mut MutableBuffer) -> Result<(), Misfit> {
-        match (&self.kind, scanner.peek()) {
-            (PrimitiveType::String, b'"') => out.extend_from_slice(&scanner.string()?),
-            // Anything else is kept as its JSON.
-            (PrimitiveType::String, _) => out.extend_from_slice(passed(scanner)?),
-            (kind, first) => match passed(scanner)? {
-                digits
-                    if *kind == PrimitiveType::Long
-                        && let Some(number) = small_integer(digits) =>
-                {
-                    out.push(number)
-                }
-                text => {
-                    let value = match first {
-                        b'0'..=b'9' => Json::Number(str::from_utf8(text).expect("a number is ASCII")),
-                        _ => Json::parse(text).map_err(Misfit::new)?,
-                    };
-                    self.write(&value, out).ok_or_else(|| self.misfit(&value))?;
-                }
-            },
+    #[inline(always)]
+    pub fn push(&self, scanner: &mut Scanner, out: &mut Vec<u8>) -> Result<(), Misfit> {
+        if scanner.peek() == b'"' && matches!(self.kind, PrimitiveType::String) {
+            short::append(out, &scanner.string()?);
+        } else if let Some(length) = self.usual.push(scanner.rest(), out) {
+            scanner.at += length;
+        } else {
+            self.push_any(scanner.apart(passed)?, out)?;
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn push_any(&self, json: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
+        // What is no text is kept as its JSON.
+        if self.kind == PrimitiveType::String {
+            out.extend_from_slice(json);
+            return Ok(());
+        }
+        let value = Json::parse(json).map_err(Misfit::new)?;
+        self.write(&value, out).ok_or_else(|| self.misfit(&value))
     }
 
     #[cold]
@@ -107,11 +107,11 @@ impl Plain {
     }
 
     /// Appends it as Arrow has it, if it fits.
-    fn write(&self, value: &Json, out: &mut MutableBuffer) -> Option<()> {
+    fn write(&self, value: &Json, out: &mut Vec<u8>) -> Option<()> {
         if let Some(clock) = &self.clock {
             let as_written = matches!(value, Json::Text(_)).then(|| scalar::convert(&self.node, value, Fit::Exact));
             let count = if let Some(Some(Scalar::Integer(count))) = as_written { count } else { clock.read(value)? };
-            out.push(i64::try_from(count).ok()?);
+            out.extend(i64::try_from(count).ok()?.to_ne_bytes());
             return Some(());
         }
         let is_numeric = matches!(self.node.meaning, Meaning::Decimal { .. })
@@ -132,11 +132,13 @@ impl Plain {
             (Scalar::Bool(flag), _) => out.push(u8::from(flag)),
             (Scalar::Integer(days), PrimitiveType::Date) if !DAYS.contains(&days) => return None,
             (Scalar::Integer(micros), PrimitiveType::Time) if !(0..MICROS_IN_A_DAY).contains(&micros) => return None,
-            (Scalar::Integer(number), PrimitiveType::Int | PrimitiveType::Date) => out.push(number as i32),
-            (Scalar::Integer(number), _) => out.push(number as i64),
-            (Scalar::Float(number), PrimitiveType::Float) => out.push(number as f32),
-            (Scalar::Float(number), _) => out.push(number),
-            (Scalar::Bytes(bytes), PrimitiveType::Decimal { .. }) => out.push(signed(&bytes)),
+            (Scalar::Integer(number), PrimitiveType::Int | PrimitiveType::Date) => {
+                out.extend((number as i32).to_ne_bytes())
+            }
+            (Scalar::Integer(number), _) => out.extend((number as i64).to_ne_bytes()),
+            (Scalar::Float(number), PrimitiveType::Float) => out.extend((number as f32).to_ne_bytes()),
+            (Scalar::Float(number), _) => out.extend(number.to_ne_bytes()),
+            (Scalar::Bytes(bytes), PrimitiveType::Decimal { .. }) => out.extend(signed(&bytes).to_ne_bytes()),
             (Scalar::Bytes(bytes), _) => out.extend_from_slice(&bytes),
             (Scalar::Null | Scalar::Text(_) | Scalar::Decimal(..), _) => return None,
         }
@@ -144,14 +146,34 @@ impl Plain {
     }
 }
 
-#[inline]
-pub fn small_integer(digits: &[u8]) -> Option<i64> {
-    let digit = |number: i64, digit: &u8| digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0'));
-    Some(digits).filter(|digits| (1..=18).contains(&digits.len()))?.iter().try_fold(0, digit)
-}
-
 /// Of up to 16 bytes of two's complement, the highest first.
 pub fn signed(bytes: &[u8]) -> i128 {
     let sign = -i128::from(bytes.first().is_some_and(|&first| first >= 0x80));
     bytes.iter().fold(sign, |number, &byte| number << 8 | i128::from(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_short_cut_gives_what_the_general_way_does(
+            number in r"-?(0|[1-9][0-9]{0,3}|[1-9][0-9]{8,19}|[1-4][0-9]{12})(\.[0-9]{1,12})?(e-?[0-9])?",
+            (precision, scale) in (1..=38_u32).prop_flat_map(|precision| (Just(precision), 0..=precision)),
+        ) {
+            use PrimitiveType::*;
+            for kind in [Int, Long, Double, Decimal { precision, scale }, Timestamp, TimestamptzNs] {
+                let (plain, mut quick, mut general) = (Plain::new(&kind, "n", &TimeRules::default()), vec![], vec![]);
+                if let Some(length) = plain.usual.push(format!("{number},").as_bytes(), &mut quick) {
+                    prop_assert!(plain.push_any(number.as_bytes(), &mut general).is_ok(), "{kind}");
+                    prop_assert_eq!((length, quick), (number.len(), general), "{}", kind);
+                }
+            }
+        }
+    }
 }

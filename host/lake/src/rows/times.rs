@@ -3,12 +3,15 @@
 use jiff::tz::TimeZone;
 use weir_core::{Millis, pipeline::TimeRules};
 use weir_formats::{json::Json, scalar};
-use weir_wit::{Cell, Kind, time::Spelling};
+use weir_wit::{
+    Cell, Kind,
+    time::{Spelling, TimeUnit},
+};
 
-use super::plain::small_integer;
+use super::usual::small_number;
 
 /// From 2000 to 2100. Only within these is it safe to tell a count's unit from its size, for any field at all.
-const PLAUSIBLE: std::ops::Range<Millis> = 946_684_800_000..4_102_444_800_000;
+pub const PLAUSIBLE: std::ops::Range<Millis> = 946_684_800_000..4_102_444_800_000;
 /// In nanoseconds.
 const UNITS: [i128; 4] = [1_000_000, 1000, 1_000_000_000, 1];
 const MILLISECOND: i128 = 1_000_000;
@@ -39,6 +42,12 @@ impl Clock {
         Self { unit: unit.into(), is_utc, spelling, is_event_time }
     }
 
+    /// The column's units in a millisecond, if a count of the size of [`PLAUSIBLE`] is read as milliseconds.
+    pub fn units_in_usual_count(&self) -> Option<i64> {
+        let is_millis = matches!(self.spelling, Spelling { unit: None | Some(TimeUnit::Millis), format: None, .. });
+        is_millis.then(|| (MILLISECOND / self.unit) as i64)
+    }
+
     /// In the column's unit.
     pub fn read(&self, value: &Json) -> Option<i128> {
         let (kind, text) = match value {
@@ -63,7 +72,7 @@ impl Clock {
 /// The nanoseconds of a count, in the unit that makes it these milliseconds.
 fn of_count(digits: &str, millis: Millis) -> Option<i128> {
     let is_it = |nanos: &i128| nanos.div_euclid(MILLISECOND) == millis.into();
-    if let Some(count) = small_integer(digits.as_bytes()) {
+    if let Some((count, 0, _)) = small_number(digits.as_bytes()) {
         return UNITS.iter().map(|unit| i128::from(count) * unit).find(is_it);
     }
     let in_unit = |unit: &i128| {

@@ -1,5 +1,11 @@
 //! One Parquet file on its way to the warehouse, and what a manifest says of it.
 
+mod bounds;
+mod chunk;
+mod dictionary;
+mod row_group;
+mod runs;
+
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -11,16 +17,21 @@ use iceberg::{
     spec::{Datum, PrimitiveType, Schema, SchemaRef},
 };
 use parquet::{
-    arrow::{ArrowSchemaConverter, ArrowWriter, arrow_writer::ArrowWriterOptions},
+    arrow::{
+        ArrowSchemaConverter, ArrowWriter,
+        arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions},
+    },
     basic::{Compression, GzipLevel, LogicalType, Type as Physical, ZstdLevel},
     file::{
         metadata::{ColumnChunkMetaData, ParquetMetaData},
-        properties::WriterProperties,
+        properties::{EnabledStatistics, WriterProperties},
+        writer::SerializedFileWriter,
     },
     schema::types::{SchemaDescriptor, Type, TypePtr},
 };
 use serde_bytes::ByteBuf;
 
+use self::row_group::RowGroup;
 use crate::{
     commit::{ColumnStats, Written},
     rows::Packed,
@@ -30,6 +41,7 @@ use crate::{
 
 /// A row group is in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 32 << 20;
+const ROW_GROUP_ROWS: usize = 4 << 20;
 /// About what an open file takes however small it is, and what its footer takes for each column of a row group.
 const OVERHEAD: (usize, usize) = (32 << 10, 1 << 10);
 
@@ -93,7 +105,9 @@ impl FileFormat {
         let parquet =
             SchemaDescriptor::new(mark_uuids(&ArrowSchemaConverter::new().convert(&arrow)?.root_schema_ptr(), schema)?);
         let properties = WriterProperties::builder().set_compression(options.compression);
-        let properties = properties.set_max_row_group_bytes(Some(options.row_group_bytes)).build();
+        // Rows are not sorted, so an index of pages would rule none out.
+        let properties =
+            properties.set_statistics_enabled(EnabledStatistics::Chunk).set_offset_index_disabled(true).build();
         Ok(Self { options, arrow, schema: schema.clone(), parquet, properties })
     }
 
@@ -140,7 +154,9 @@ fn mark_uuids(node: &TypePtr, schema: &Schema) -> Result<TypePtr> {
 pub struct ParquetFile {
     location: String,
     format: Arc<FileFormat>,
-    encoder: ArrowWriter<Vec<u8>>,
+    encoded: SerializedFileWriter<Vec<u8>>,
+    encoders: ArrowRowGroupWriterFactory,
+    row_group: Option<RowGroup>,
     upload: Box<dyn FileWrite>,
     rows: usize,
 }
@@ -150,44 +166,44 @@ impl ParquetFile {
         let options = ArrowWriterOptions::new()
             .with_properties(format.properties.clone())
             .with_parquet_schema(format.parquet.clone());
-        let encoder = ArrowWriter::try_new_with_options(
-            Vec::new(),
-            format.arrow.clone(),
-            options.with_skip_arrow_metadata(true),
-        )?;
-        let upload = current.table.file_io().new_output(location)?.writer().await?;
-        Ok(Self { location: location.to_owned(), format: format.clone(), encoder, upload, rows: 0 })
+        let options = options.with_skip_arrow_metadata(true);
+        let (encoded, encoders) =
+            ArrowWriter::try_new_with_options(Vec::new(), format.arrow.clone(), options)?.into_serialized_writer()?;
+        let (location, format) = (location.to_owned(), format.clone());
+        let upload = current.table.file_io().new_output(&location)?.writer().await?;
+        Ok(Self { location, format, encoded, encoders, row_group: None, upload, rows: 0 })
     }
 
     pub async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.encoder.write(rows)?;
+        let group = match &mut self.row_group {
+            Some(group) => group,
+            none => none.insert(RowGroup::new(&self.encoded, &self.encoders)?),
+        };
+        group.write(rows)?;
         self.rows += rows.num_rows();
-        self.send().await
+        let is_whole = group.rows >= ROW_GROUP_ROWS || group.size() >= self.format.options.row_group_bytes;
+        if is_whole { self.end_row_group().await } else { Ok(()) }
     }
 
     pub async fn end_row_group(&mut self) -> Result<()> {
-        self.encoder.flush()?;
-        self.send().await
-    }
-
-    async fn send(&mut self) -> Result<()> {
-        let mut bytes = std::mem::take(self.encoder.inner_mut());
+        self.row_group.take().map(|group| group.append_to(&mut self.encoded)).transpose()?;
+        let mut bytes = std::mem::take(self.encoded.inner_mut());
         bytes.shrink_to_fit();
         if bytes.is_empty() { Ok(()) } else { self.upload.write(bytes.into()).await }
     }
 
     /// About what it would be if it ended now. A row counts for at least a byte, so that its position stays small.
     pub fn size(&self) -> usize {
-        (self.encoder.bytes_written() + self.encoder.in_progress_size()).max(self.rows)
+        (self.encoded.bytes_written() + self.row_group.as_ref().map_or(0, RowGroup::size)).max(self.rows)
     }
 
     pub fn memory(&self) -> usize {
-        let footer = self.encoder.flushed_row_groups().len() * self.format.columns() * OVERHEAD.1;
-        OVERHEAD.0 + footer + self.row_group_memory() + self.encoder.bytes_written().min(UPLOAD_BYTES)
+        let footer = self.encoded.flushed_row_groups().len() * self.format.columns() * OVERHEAD.1;
+        OVERHEAD.0 + footer + self.row_group_memory() + self.encoded.bytes_written().min(UPLOAD_BYTES)
     }
 
     pub fn row_group_memory(&self) -> usize {
-        self.encoder.memory_size()
+        self.row_group.as_ref().map_or(0, RowGroup::memory)
     }
 
     /// Encodes what is left. The result sends that.
@@ -196,8 +212,9 @@ impl ParquetFile {
         spec: i32,
         partition: Packed,
     ) -> Result<impl Future<Output = Result<Written>> + Send + use<>> {
-        let footer = self.encoder.finish()?;
-        let rest = std::mem::take(self.encoder.inner_mut());
+        self.row_group.take().map(|group| group.append_to(&mut self.encoded)).transpose()?;
+        let footer = self.encoded.finish()?;
+        let rest = std::mem::take(self.encoded.inner_mut());
         let starts = footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect();
         let columns = (0..self.format.parquet.num_columns())
             .filter_map(|index| stats(&footer, index, &self.format.schema))
