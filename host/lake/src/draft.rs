@@ -17,7 +17,7 @@ use weir_formats::{debezium, json, schema::Misfit};
 use weir_io::{Fault, OrFault, Result, lake};
 
 use crate::{
-    intent::{Intent, kafka_key},
+    intent::{self, Intent, kafka_key},
     layout::Layout,
     rows::{Packed, Packer, Rows},
     schema::{Growth, Source},
@@ -76,8 +76,9 @@ impl Draft {
         let (mut rows, mut changes) = (Rows::new(&layout.row, self.records.len()), Vec::new());
         let mut deleted = layout.key.as_ref().map(|key| Rows::new(&key.alone, 0));
         for &record in &self.records {
-            let unfit = |misfit: Misfit| self.refusal(misfit);
-            let change = Intent::of(batch, record, upserts, only_key).and_then(|intent| match (intent, &mut deleted) {
+            let unfit = |misfit: Misfit| intent::check(batch, record).err().unwrap_or_else(|| self.refusal(misfit));
+            let intent = Intent::unchecked(batch, record, upserts, only_key);
+            let change = intent.and_then(|intent| match (intent, &mut deleted) {
                 (Intent::Put(row, absent), _) => {
                     let change = change_for(layout, &absent)?;
                     rows.push(row, &absent).map_err(unfit).map(|()| Some(change))

@@ -19,13 +19,15 @@ pub enum Intent<'a> {
 
 impl<'a> Intent<'a> {
     /// `only_key` is the name of the table's key, if that is one column.
-    #[inline]
     pub fn of(batch: &'a Batch, record: u32, upserts: bool, only_key: Option<&str>) -> Result<Self, Refusal> {
+        check(batch, record).and_then(|()| Self::unchecked(batch, record, upserts, only_key))
+    }
+
+    /// The same, but a row may be no JSON.
+    #[inline]
+    pub fn unchecked(batch: &'a Batch, record: u32, upserts: bool, only_key: Option<&str>) -> Result<Self, Refusal> {
         let (value, form) = (batch.records[record as usize].value, batch.form(record));
         let (row, op) = (batch.arena.bytes(value).map(json::without_bom), form.and_then(|form| form.op));
-        if let Some(row) = row.filter(|_| value.kind() != Kind::Json) {
-            json::validate(row).map_err(|why| ("column", format!("its value is not JSON: {why}")))?;
-        }
         match (row, op) {
             (Some(row), None) => Ok(Self::Put(row, Vec::new())),
             (Some(row), Some(Op::Delete)) if upserts => Ok(Self::Delete(row.into())),
@@ -43,6 +45,13 @@ impl<'a> Intent<'a> {
             },
         }
     }
+}
+
+/// That a value which is not known to be JSON is.
+pub fn check(batch: &Batch, record: u32) -> Result<(), Refusal> {
+    let value = batch.records[record as usize].value;
+    let row = batch.arena.bytes(value).filter(|_| value.kind() != Kind::Json).map(json::without_bom);
+    row.map_or(Ok(()), json::validate).map_err(|why| ("column", format!("its value is not JSON: {why}")))
 }
 
 /// As JSON, if its format has been decoded, or else as it is.

@@ -59,6 +59,21 @@ fn a_new_field_at_any_depth_is_added_and_a_misfit_is_a_dead_letter_for_every_sin
     Ok(())
 }
 
+#[test]
+fn a_record_that_is_no_json_is_the_sources_dead_letter_though_only_a_table_reads_it() -> Result<()> {
+    let (job, lake) = job(json!({}))?;
+    let bad = [r#"{"never":1"#, r#"{"id":01}"#, r#"{"id":2,}"#, r#"{"id":3}{"id":4}"#, r#"{"id":"x" "never":1}"#, ""];
+    job.write(
+        0,
+        [bad[0], "\u{feff}{\"id\":1}\r\n"].into_iter().chain(bad.into_iter().skip(1)).chain([r#"{"id":"x"}"#]),
+    )?;
+    job.run_to_end()?;
+    assert_eq!(lake.rows()?, [json!({"id": 1})]);
+    let expected = bad.map(|value| ("decode", value)).into_iter().chain([("column", r#"{"id":"x"}"#)]);
+    assert_eq!(job.reasons()?, Vec::from_iter(expected.map(|(reason, value)| (reason.into(), value.into()))));
+    Ok(())
+}
+
 /// A sink with every type and every transform, and rows for it as readers spell them.
 pub fn every_type() -> (Value, [Value; 3]) {
     let schema = json!({

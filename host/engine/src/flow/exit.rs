@@ -89,7 +89,7 @@ impl<M> Exit<M> {
 
     pub async fn deliver(&mut self, setting: &Setting, mut batch: Batch, drafts: Vec<Box<dyn Draft>>) -> Result<()> {
         if !drafts.is_empty() {
-            sinks::write_tables(&mut batch, drafts).await?;
+            sinks::write_tables(&setting.version.plan, &mut batch, drafts).await?;
         }
         finish_dead_letters(&mut batch);
         self.flood.check(&batch).map_err(|flood| explain(&setting.version.plan, &batch, flood))?;

@@ -22,15 +22,18 @@ pub fn prepare(plan: &Plan, batch: &mut Batch) {
 }
 
 /// Fills the columns and the event times. A record that has neither is a dead letter.
-pub fn decode(plan: &Plan, batch: &mut Batch) {
+pub fn decode(plan: &Plan, has_tables: bool, batch: &mut Batch) {
     let (mut decoder, now) = (Decoder::new(&plan.source), crate::now());
+    let is_left_to_tables = plan.only_tables_read && has_tables && batch.returns.is_empty();
     batch.sift(Stage::Source, |batch, record| {
         let index = batch.topic_of(record);
         let topic = &plan.pipeline.source.topics[index];
         let (was_made, known_time) =
             batch.returns.get(record as usize).map_or((false, None), |back| (back.maker.is_some(), back.time));
         let Record { value, carries_state, .. } = batch.records[record as usize];
-        if !was_made && !carries_state {
+        if is_left_to_tables {
+            // See `undecodable`.
+        } else if !was_made && !carries_state {
             decoder.decode(batch, record, topic).map_err(|why| ("decode", why))?;
         } else if decoder.edited(batch, record, (!was_made).then_some(topic)).is_err() {
             // A plugin may emit or set raw bytes. JSON that it got wrong is never replayed.
@@ -65,6 +68,12 @@ pub fn decode(plan: &Plan, batch: &mut Batch) {
         }
         Ok(())
     });
+}
+
+/// Why a record that a table has refused would have been refused here, if its check was left to the table.
+pub fn undecodable(plan: &Plan, batch: &mut Batch, record: u32) -> Option<String> {
+    let topic = (plan.only_tables_read && batch.returns.is_empty()).then(|| batch.topic_of(record))?;
+    Decoder::new(&plan.source).decode(batch, record, &plan.pipeline.source.topics[topic]).err()
 }
 
 /// Makes dead letters of the records at these addresses.

@@ -73,7 +73,7 @@ impl<M: Send + 'static> Ticket<M> {
         intake::prepare(plan, &mut batch);
         intake::set_aside(&self.setting.set_aside, &mut batch);
         schemas::attach(&self.setting, &mut batch).await?;
-        intake::decode(plan, &mut batch);
+        intake::decode(plan, !self.setting.outlets.tables.is_empty(), &mut batch);
 
         let watermarks = self.watermarks.as_mut().expect("run once").hold().await;
         if !batch.returns.is_empty() {

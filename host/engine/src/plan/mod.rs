@@ -29,6 +29,8 @@ pub struct Plan {
     pub operators: Vec<OperatorPlan>,
     /// Whether records get event times and watermarks.
     pub timed: bool,
+    /// Nothing reads a record's JSON before a table does, which checks it in the same pass.
+    pub(crate) only_tables_read: bool,
     /// Those that a sink writes, as `ID.NAME`.
     pub side_outputs: Vec<String>,
     /// Those that write.
@@ -129,10 +131,18 @@ impl Plan {
             is_plain && columns.0[column].1.is_none() && time_columns.iter().all(|own| *own == Some(column))
         });
         let (width, source) = (columns.0.len(), columns.selection(|_| true, only_time));
+        let only_tables_read = (width, operators.len(), pipeline.emit_from) == (0, 0, None)
+            && pipeline
+                .source
+                .topics
+                .iter()
+                .all(|topic| (topic.format, topic.key_format) == (Format::Json, Format::Raw))
+            && pipeline.sinks.iter().all(|sink| sink.table().is_some());
         Ok(Self {
             pipeline: pipeline.clone(),
             operators,
             timed,
+            only_tables_read,
             side_outputs,
             sinks,
             source_schemas: formats::sources(pipeline)?,

@@ -43,12 +43,6 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// For text that has been checked before.
-    #[inline(always)]
-    pub fn of_valid(text: &'a [u8]) -> Self {
-        Self { text, at: 0 }
-    }
-
     /// Moves to the next token, and gives its first byte; 0 at the end.
     #[inline(always)]
     pub fn peek(&mut self) -> u8 {

@@ -62,7 +62,7 @@ impl<'c> Builder<'c> {
             (Form::Struct { .. }, b'{') => return self.push_struct(scanner, &[]),
             (Form::List, b'[') => {
                 scanner.at += 1;
-                each(scanner, b']', |scanner| self.children[0].push(scanner))?;
+                each(scanner, b']', true, |scanner| self.children[0].push(scanner))?;
             }
             (Form::Map, b'{') => self.push_entries(scanner)?,
             (form, _) => {
@@ -80,7 +80,7 @@ impl<'c> Builder<'c> {
         scanner.at += 1;
         let mut count = if absent.is_empty() { self.push_in_order(scanner)? } else { 0 };
         let mut next = count;
-        each(scanner, b'}', |scanner| {
+        each(scanner, b'}', count == 0, |scanner| {
             let index = match column.children.get(next) {
                 Some(likely) if likely.pass_opening(scanner) => next,
                 _ => {
@@ -114,14 +114,12 @@ impl<'c> Builder<'c> {
         // A copy of its own stays in registers.
         let (mut scanner, mut count) = (*outer, 0);
         for child in &mut self.children {
-            if !child.column.pass_opening(&mut scanner) {
+            if !((count == 0 || pass_comma(&mut scanner)) && child.column.pass_opening(&mut scanner)) {
                 break;
             }
             child.push(&mut scanner).map_err(|misfit| misfit.within(&child.column.name))?;
-            scanner.at += usize::from(scanner.peek() == b',');
-            count += 1;
+            (outer.at, count) = (scanner.at, count + 1);
         }
-        *outer = scanner;
         Ok(count)
     }
 
@@ -130,7 +128,7 @@ impl<'c> Builder<'c> {
             unreachable!("a map has both")
         };
         scanner.at += 1;
-        each(scanner, b'}', |scanner| {
+        each(scanner, b'}', true, |scanner| {
             let (mut at_key, name) = (*scanner, scanner.name()?);
             let pushed = keys.push(&mut at_key).and_then(|()| values.push(scanner));
             let once = if seen.insert(name.clone()) { Ok(()) } else { Err(Misfit::new("is there twice")) };
@@ -256,16 +254,28 @@ pub fn passed<'a>(scanner: &mut Scanner<'a>) -> Result<&'a [u8], Misfit> {
     Ok(&rest[..rest.len() - scanner.rest().len()])
 }
 
-/// Calls `item` at each further item of an array or object, which is known to be valid.
+#[inline(always)]
+fn pass_comma(scanner: &mut Scanner) -> bool {
+    let is_next = scanner.peek() == b',';
+    if is_next {
+        scanner.at += 1;
+    }
+    is_next
+}
+
+/// Calls `item` at each further item of an array or object.
 #[inline(always)]
 fn each<'a>(
     scanner: &mut Scanner<'a>,
     close: u8,
+    mut is_first: bool,
     mut item: impl FnMut(&mut Scanner<'a>) -> Result<(), Misfit>,
 ) -> Result<(), Misfit> {
     while scanner.peek() != close {
+        if !std::mem::take(&mut is_first) && !pass_comma(scanner) {
+            return Err(Misfit::new("is not JSON"));
+        }
         item(scanner)?;
-        scanner.at += usize::from(scanner.peek() == b',');
     }
     scanner.at += 1;
     Ok(())

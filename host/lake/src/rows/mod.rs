@@ -126,17 +126,53 @@ impl<'c> Rows<'c> {
         self.0.len()
     }
 
-    /// Adds a row that is valid JSON, or after an error nothing. The fields `absent` get no value, whatever the row has.
+    /// Checks a row and adds it, or after an error nothing. The fields `absent` get no value, whatever the row has.
     #[inline]
     pub fn push(&mut self, row: &[u8], absent: &[String]) -> Result<(), Misfit> {
-        let (before, mut scanner) = (self.len(), Scanner::of_valid(row));
+        let (before, mut scanner) = (self.len(), Scanner::new(row)?);
         if scanner.peek() != b'{' {
             return Err(Misfit::new("is no object, as a table's row must be"));
         }
-        self.0.push_struct(&mut scanner, absent).inspect_err(|_| self.0.truncate(before))
+        let pushed = self.0.push_struct(&mut scanner, absent).and_then(|()| Ok(scanner.end()?));
+        pushed.inspect_err(|_| self.0.truncate(before))
     }
 
     pub fn finish(self) -> RecordBatch {
         StructArray::from(self.0.finish()).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use iceberg::spec::{ListType, MapType};
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_row_is_taken_only_if_it_is_json_and_leaves_nothing_if_not() {
+        let field = |id, name: &str, kind: Type| NestedFieldRef::new(NestedField::optional(id, name, kind));
+        let [text, long, double] = [PrimitiveType::String, PrimitiveType::Long, PrimitiveType::Double].map(Type::from);
+        let key = NestedField::map_key_element(8, text.clone()).into();
+        let fields = [
+            field(1, "n", long.clone()),
+            field(2, "s", StructType::new(vec![field(3, "t", text.clone()), field(4, "d", double)]).into()),
+            field(5, "l", Type::List(ListType::new(field(6, "element", long)))),
+            field(7, "m", Type::Map(MapType::new(key, field(9, "value", text)))),
+        ];
+        let column = Column::of_row(&fields, &TimeRules::default()).unwrap();
+        let sound = br#"{"n":-10,"s":{"t":"a\n","d":0.5},"l":[1,null,20],"m":{"k":"v","":[2]},"o":null}"#;
+        let (mut rows, mut taken, mut random) = (Rows::new(&column, 0), 0, fastrand::Rng::with_seed(1));
+        for _ in 0..50_000 {
+            let mut row = sound.to_vec();
+            for _ in 0..random.usize(1..3) {
+                let (at, byte) = (random.usize(..row.len()), random.choice(b"{}[],:\"\\ 01-.en\xff"));
+                row.splice(at..at + random.usize(..2), byte.copied().filter(|_| random.bool()));
+            }
+            if rows.push(&row, &[]).is_ok() {
+                assert_eq!(json::validate(&row), Ok(()), "{}", row.escape_ascii());
+                taken += 1;
+            }
+        }
+        assert!(taken > 5000 && rows.finish().num_rows() == taken);
     }
 }

@@ -41,7 +41,7 @@ impl Usual {
         }
     }
 
-    /// Appends the number that valid JSON starts with, and gives its length. None if it is no usual one.
+    /// Appends the number that the JSON starts with, and gives its length. None if it is no usual one.
     #[inline(always)]
     pub fn push(&self, json: &[u8], out: &mut Vec<u8>) -> Option<usize> {
         let (number, decimals, length) = small_number(json)?;
@@ -66,7 +66,7 @@ impl Usual {
 }
 
 /// The digits of the number that a text starts with, how many follow its point, and its length. None for a long one, one
-/// with an exponent, and minus zero.
+/// with an exponent, minus zero, and one that JSON does not allow.
 #[inline(always)]
 pub fn small_number(text: &[u8]) -> Option<(i64, usize, usize)> {
     let (is_negative, mut number) = (text.first() == Some(&b'-'), 0_i64);
@@ -76,9 +76,11 @@ pub fn small_number(text: &[u8]) -> Option<(i64, usize, usize)> {
         }
         at
     };
-    let point = digits_from(is_negative.into());
+    let start = usize::from(is_negative);
+    let point = digits_from(start);
     let end = if text.get(point) == Some(&b'.') { digits_from(point + 1) } else { point };
-    let is_usual = (1..=DIGITS).contains(&end) && !matches!(text.get(end), Some(b'e' | b'E'));
+    let is_json = point > start && end != point + 1 && (point == start + 1 || text[start] != b'0');
+    let is_usual = is_json && end <= DIGITS && !matches!(text.get(end), Some(b'e' | b'E'));
     let signed = if is_negative { number.wrapping_neg() } else { number };
     (is_usual && !(is_negative && number == 0)).then(|| (signed, (end - point).saturating_sub(1), end))
 }

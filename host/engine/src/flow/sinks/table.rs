@@ -6,7 +6,7 @@ use weir_io::{Fault, Result, lake::Draft};
 use weir_wit::change::Op;
 
 use super::Packing;
-use crate::plan::SinkPlan;
+use crate::{Plan, flow::intake, plan::SinkPlan};
 
 impl Packing<'_> {
     pub(super) async fn for_table(&mut self, sink: &SinkPlan, mut records: Vec<u32>) -> Result<()> {
@@ -34,7 +34,7 @@ impl Packing<'_> {
 }
 
 /// Writes a batch's rows, in its turn. A record that a table refuses is taken from every sink.
-pub async fn write_tables(batch: &mut Batch, mut drafts: Vec<Box<dyn Draft>>) -> Result<()> {
+pub async fn write_tables(plan: &Plan, batch: &mut Batch, mut drafts: Vec<Box<dyn Draft>>) -> Result<()> {
     let mut is_refused = vec![true; batch.records.len()];
     batch.live.iter().for_each(|&record| is_refused[record as usize] = false);
     loop {
@@ -42,7 +42,10 @@ pub async fn write_tables(batch: &mut Batch, mut drafts: Vec<Box<dyn Draft>>) ->
         for draft in &mut drafts {
             for (record, (reason, message)) in draft.settle(batch, &is_refused).await? {
                 if !std::mem::replace(&mut is_refused[record as usize], true) {
-                    batch.reject(record, Stage::Sink, reason, message);
+                    match intake::undecodable(plan, batch, record) {
+                        Some(why) => batch.reject(record, Stage::Source, "decode", why),
+                        None => batch.reject(record, Stage::Sink, reason, message),
+                    }
                 }
             }
         }

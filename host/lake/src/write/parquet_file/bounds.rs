@@ -13,10 +13,9 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    #[inline]
-    pub fn add_integers(&mut self, numbers: impl Iterator<Item = i64>) {
-        let widen = |(low, high): (i64, i64), number: i64| (low.min(number), high.max(number));
-        let (low, high) = numbers.fold(self.integers.unwrap_or((i64::MAX, i64::MIN)), widen);
+    pub fn add_integers(&mut self, numbers: &[i64]) {
+        let widen = |(low, high): (i64, i64), &number: &i64| (low.min(number), high.max(number));
+        let (low, high) = numbers.iter().fold(self.integers.unwrap_or((i64::MAX, i64::MIN)), widen);
         self.integers = (low <= high).then_some((low, high));
     }
 

@@ -95,8 +95,8 @@ impl Chunk {
         Ok(())
     }
 
-    fn add(&mut self, values: &ArrayData, rows: impl Iterator<Item = usize> + Clone) {
-        fn at<T: ArrowNativeType>(values: &ArrayData) -> impl Fn(usize) -> T + Clone {
+    fn add(&mut self, values: &ArrayData, rows: impl Iterator<Item = usize>) {
+        fn at<T: ArrowNativeType>(values: &ArrayData) -> impl Fn(usize) -> T {
             let values = values.buffer::<T>(0);
             |row| values[row]
         }
@@ -112,17 +112,18 @@ impl Chunk {
         }
     }
 
-    fn add_integers(&mut self, numbers: impl Iterator<Item = i64> + Clone) {
-        self.bounds.add_integers(numbers.clone());
+    fn add_integers(&mut self, numbers: impl Iterator<Item = i64>) {
+        let numbers = Vec::from_iter(numbers);
+        self.bounds.add_integers(&numbers);
         let is_narrow = self.column.physical_type() == Physical::INT32;
         let write = |number: i64, out: &mut Vec<u8>| match is_narrow {
             true => out.extend_from_slice(&(number as i32).to_le_bytes()),
             false => out.extend_from_slice(&number.to_le_bytes()),
         };
         if self.is_plain {
-            return numbers.for_each(|number| write(number, &mut self.page.plain));
+            return numbers.into_iter().for_each(|number| write(number, &mut self.page.plain));
         }
-        self.dictionary.index_integers(numbers, write, &mut self.page.indexes);
+        self.dictionary.index_integers(&numbers, write, &mut self.page.indexes);
     }
 
     fn add_texts<'a>(&mut self, texts: impl Iterator<Item = &'a [u8]>) {
@@ -134,7 +135,7 @@ impl Chunk {
         if self.is_plain {
             return texts.for_each(|text| write(text, &mut self.page.plain));
         }
-        self.dictionary.index_texts(texts, write, &mut self.page.indexes);
+        self.dictionary.index_texts(&Vec::from_iter(texts), write, &mut self.page.indexes);
     }
 
     fn end_page(&mut self, zstd: &mut Compressor) -> Result<()> {
@@ -148,7 +149,7 @@ impl Chunk {
         if self.is_plain {
             bytes.extend_from_slice(&page.plain);
         } else {
-            let width = runs::width(self.dictionary.len.saturating_sub(1));
+            let width = runs::width(self.dictionary.len().saturating_sub(1));
             bytes.push(width as u8);
             runs::encode(&page.indexes, width, &mut bytes);
         }
@@ -170,7 +171,7 @@ impl Chunk {
 
     /// At most what it would take in the file.
     pub fn size(&self) -> usize {
-        let index_bits = self.page.indexes.len() * runs::width(self.dictionary.len) as usize;
+        let index_bits = self.page.indexes.len() * runs::width(self.dictionary.len()) as usize;
         self.page_bytes + self.dictionary.plain.len() + self.page.plain.len() + index_bits / 8
     }
 
@@ -189,7 +190,7 @@ impl Chunk {
         if self.page.rows > 0 {
             self.end_page(zstd)?;
         }
-        let Dictionary { plain, len, .. } = self.dictionary;
+        let (len, plain) = (self.dictionary.len(), self.dictionary.plain);
         let buf = compress(&plain, zstd)?;
         let dictionary = Page::DictionaryPage { buf, num_values: len, encoding: Encoding::PLAIN, is_sorted: false };
         let (mut sink, mut kinds) = (TrackedWrite::new(Vec::new()), Vec::<PageEncodingStats>::new());
