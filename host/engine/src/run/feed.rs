@@ -67,7 +67,7 @@ impl Reading {
 impl<'a> Feed<'a> {
     pub fn open(run: &'a Run<'a>, cluster: &'a Cluster, positions: Vec<PartitionState>) -> Result<Self> {
         let clients = run.host.workers.threads().div_ceil(WORKERS_FOR_A_CLIENT).min(positions.len()).max(1);
-        let mut reader = Reader::new(cluster, PATIENCE, clients)?;
+        let mut reader = Reader::new(cluster, PATIENCE, clients, positions.len())?;
         reader.assign(positions.iter().map(|state| (&*state.topic, state.partition, state.offset)))?;
         let reading = |state: PartitionState| {
             // A partition that appeared during a bounded run is not part of it.

@@ -53,7 +53,7 @@ impl Cluster {
     /// Connects, as a member of no group but with the right to commit offsets for `group`.
     pub fn connect(settings: &Settings, group: &str) -> Result<Self> {
         let client: BaseConsumer<Complaints> = settings
-            .consumer(group, Duration::ZERO)
+            .consumer(group, Duration::ZERO, 0)
             .create_with_context(Complaints::default())
             .or_fatal("the Kafka settings")?;
         let cluster = Self { settings: settings.clone(), group: group.to_owned(), client };

@@ -54,11 +54,16 @@ impl Fetched {
         // Growing the arena copies it. Edited values need room by their size, and fields and keys by their number.
         batch.arena.0.reserve(self.bytes * 3 + self.messages.len() * 192);
         batch.records.reserve(self.messages.len());
-        for (partition, message) in self.messages.drain(..) {
-            let arena = &mut batch.arena;
-            let (key, value) = (arena.push_bytes(message.key()), arena.push_bytes(message.value()));
-            let headers = arena.push_headers(message.headers());
-            batch.push_read(Origin { partition, offset: message.offset() }, message.timestamp(), key, value, headers);
+        // Freeing one takes atomic steps, across which the CPU cannot fetch the next. So they are freed some at a time.
+        let mut rest = self.messages.drain(..);
+        while let Some(some) = rest.as_slice().chunks(64).next() {
+            for &(partition, ref message) in some {
+                let (arena, origin) = (&mut batch.arena, Origin { partition, offset: message.offset() });
+                let (key, value) = (arena.push_bytes(message.key()), arena.push_bytes(message.value()));
+                let headers = arena.push_headers(message.headers());
+                batch.push_read(origin, message.timestamp(), key, value, headers);
+            }
+            rest.nth(some.len() - 1);
         }
     }
 }

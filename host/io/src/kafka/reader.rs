@@ -48,8 +48,8 @@ unsafe impl Send for Client {}
 unsafe impl Sync for Client {}
 
 impl Client {
-    fn new(cluster: &Cluster, patience: Duration) -> Result<Self> {
-        let (config, reading) = (cluster.settings.consumer(&cluster.group, patience), thread::current());
+    fn new(cluster: &Cluster, patience: Duration, partitions: usize) -> Result<Self> {
+        let (config, reading) = (cluster.settings.consumer(&cluster.group, patience, partitions), thread::current());
         let mut consumer: BaseConsumer<_> =
             config.create_with_context(Complaints::default()).or_fatal("the Kafka settings")?;
         consumer.set_nonempty_callback(move || reading.unpark());
@@ -78,8 +78,10 @@ impl Reader {
     pub const AT_ONCE: usize = 256;
 
     /// `patience` is how long the broker may hold a fetch that finds nothing, and so how late an end is noticed.
-    pub fn new(cluster: &Cluster, patience: Duration, clients: usize) -> Result<Self> {
-        let clients = (0..clients).map(|_| Client::new(cluster, patience)).collect::<Result<_>>()?;
+    pub fn new(cluster: &Cluster, patience: Duration, clients: usize, partitions: usize) -> Result<Self> {
+        let clients = (0..clients)
+            .map(|_| Client::new(cluster, patience, partitions.div_ceil(clients)))
+            .collect::<Result<_>>()?;
         Ok(Self { clients, looks: Cell::new(0), partitions: Vec::new(), indexes: HashMap::new(), patience })
     }
 
@@ -95,8 +97,8 @@ impl Reader {
         from: impl IntoIterator<Item = (usize, Offset)>,
     ) -> Result<()> {
         let (partitions, indexes) = (self.partitions.clone(), self.indexes.clone());
-        std::mem::replace(self, Self { partitions, indexes, ..Self::new(cluster, patience, self.clients.len())? })
-            .close();
+        let new = Self::new(cluster, patience, self.clients.len(), partitions.len())?;
+        std::mem::replace(self, Self { partitions, indexes, ..new }).close();
         self.resume(from)
     }
 

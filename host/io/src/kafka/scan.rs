@@ -24,7 +24,7 @@ pub fn scan(
     if unread.is_empty() {
         return Ok(());
     }
-    let mut reader = Reader::new(cluster, WAIT, 1)?;
+    let mut reader = Reader::new(cluster, WAIT, 1, unread.len())?;
     reader.assign(unread.iter().map(|(partition, range)| (topic, *partition, range.start)))?;
     let (mut goes_on, mut progressed) = (true, Instant::now());
     while goes_on && unread.iter().any(|(_, range)| !range.is_empty()) {

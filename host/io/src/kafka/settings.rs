@@ -4,6 +4,7 @@ use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError};
 
 use crate::{Fault, Result};
 
+const FETCH_BYTES: usize = 4 << 20;
 /// What the guarantees rest on, and so cannot be set.
 const RESERVED: [&str; 14] = [
     "acks",
@@ -51,7 +52,9 @@ impl Settings {
         chosen.map_or((interval * 4).clamp(Duration::from_secs(120), Duration::from_secs(900)), Duration::from_millis)
     }
 
-    pub(super) fn consumer(&self, group: &str, patience: Duration) -> ClientConfig {
+    pub(super) fn consumer(&self, group: &str, patience: Duration, partitions: usize) -> ClientConfig {
+        // Each fetch costs the broker much. But one with room for many partitions keeps their times together.
+        let of_each = (FETCH_BYTES / partitions.max(1)).clamp(256 << 10, 1 << 20);
         self.config([
             ("group.id", group),
             ("isolation.level", "read_committed"),
@@ -60,9 +63,8 @@ impl Settings {
             ("auto.offset.reset", "error"),
             ("enable.partition.eof", "true"),
             ("check.crcs", "true"),
-            // Small fetches are still in the CPU's cache when they are decoded.
-            ("max.partition.fetch.bytes", "262144"),
-            ("fetch.max.bytes", "4194304"),
+            ("max.partition.fetch.bytes", &of_each.to_string()),
+            ("fetch.max.bytes", &FETCH_BYTES.to_string()),
             ("queued.min.messages", "10000"),
             ("queued.max.messages.kbytes", "16384"),
             ("fetch.queue.backoff.ms", "1"),

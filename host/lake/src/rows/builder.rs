@@ -45,8 +45,8 @@ impl<'c> Builder<'c> {
     /// Adds the value that comes next.
     #[inline(always)]
     fn push(&mut self, scanner: &mut Scanner) -> Result<(), Misfit> {
-        match &self.column.form {
-            Form::Plain(plain) if scanner.peek() != b'n' => plain.push(scanner, &mut self.bytes)?,
+        match (&self.column.form, scanner.peek()) {
+            (Form::Plain(plain), first) if first != b'n' => plain.push(first, scanner, &mut self.bytes)?,
             _ => return scanner.apart(|scanner| self.push_null_or_nested(scanner)),
         }
         self.end_value(true);
@@ -114,10 +114,13 @@ impl<'c> Builder<'c> {
         // A copy of its own stays in registers.
         let (mut scanner, mut count) = (*outer, 0);
         for child in &mut self.children {
-            if !((count == 0 || pass_comma(&mut scanner)) && child.column.pass_opening(&mut scanner)) {
+            let column = child.column;
+            if count > 0 && column.opens_at_once(scanner.rest()) {
+                scanner.at += 1 + column.opening.len();
+            } else if !((count == 0 || pass_comma(&mut scanner)) && column.pass_opening(&mut scanner)) {
                 break;
             }
-            child.push(&mut scanner).map_err(|misfit| misfit.within(&child.column.name))?;
+            child.push(&mut scanner).map_err(|misfit| misfit.within(&column.name))?;
             (outer.at, count) = (scanner.at, count + 1);
         }
         Ok(count)
@@ -213,6 +216,13 @@ impl<'c> Builder<'c> {
 }
 
 impl Column {
+    /// Whether the text starts with a comma and the opening, as far as one comparison can tell.
+    #[inline(always)]
+    fn opens_at_once(&self, text: &[u8]) -> bool {
+        let both = self.short_opening.zip(text.first_chunk());
+        both.is_some_and(|((opening, mask), &next)| u128::from_le_bytes(next) & mask == opening)
+    }
+
     /// Passes its name and a colon, if they come next.
     #[inline(always)]
     fn pass_opening(&self, scanner: &mut Scanner) -> bool {

@@ -28,6 +28,8 @@ pub struct Column {
     name: String,
     /// Its name in quotes and a colon, as a record is likely to have it.
     opening: Vec<u8>,
+    /// If they are few enough, a comma and those bytes as a number, with its mask.
+    short_opening: Option<(u128, u128)>,
     is_required: bool,
     /// As JSON, for a record that leaves it out.
     default: Option<Vec<u8>>,
@@ -95,6 +97,10 @@ impl Column {
         let mut opening = Vec::new();
         json::write_text(&field.name, &mut opening);
         opening.push(b':');
+        let short_opening = (opening.len() < 16).then(|| {
+            let bytes = opening.iter().rfold(0, |bytes, &byte| bytes << 8 | u128::from(byte));
+            (bytes << 8 | u128::from(b','), u128::MAX >> (8 * (15 - opening.len())))
+        });
         let child =
             |child: &NestedFieldRef| Self::new(child, format!("{path}.{}", child.name).trim_start_matches('.'), time);
         Ok(Self {
@@ -103,6 +109,7 @@ impl Column {
             data_type: type_to_arrow_type(&field.field_type)?,
             children: children.iter().map(child).collect::<Result<_, _>>()?,
             opening,
+            short_opening,
             default,
             form,
         })

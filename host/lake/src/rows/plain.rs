@@ -69,10 +69,10 @@ impl Plain {
         self.kind == PrimitiveType::String || self.write(value, &mut Vec::new()).is_some()
     }
 
-    /// Appends the value that comes next, which is not null.
+    /// Appends the value that comes next, which starts with `first` and is not null.
     #[inline(always)]
-    pub fn push(&self, scanner: &mut Scanner, out: &mut Vec<u8>) -> Result<(), Misfit> {
-        if scanner.peek() == b'"' && matches!(self.kind, PrimitiveType::String) {
+    pub fn push(&self, first: u8, scanner: &mut Scanner, out: &mut Vec<u8>) -> Result<(), Misfit> {
+        if first == b'"' && matches!(self.kind, PrimitiveType::String) {
             short::append(out, &scanner.string()?);
         } else if let Some(length) = self.usual.push(scanner.rest(), out) {
             scanner.at += length;

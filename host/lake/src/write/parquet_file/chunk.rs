@@ -28,6 +28,7 @@ use super::{bounds::Bounds, dictionary::Dictionary, runs};
 /// Past these a page ends, and past those bytes a dictionary takes no more.
 const PAGE_ROWS: usize = 20_000;
 const PAGE_BYTES: usize = 1 << 20;
+const PAGE_HEADER_BYTES: usize = 40;
 /// Those limits are checked after so many rows.
 const STRIDE: usize = 1024;
 
@@ -193,7 +194,8 @@ impl Chunk {
         let (len, plain) = (self.dictionary.len(), self.dictionary.plain);
         let buf = compress(&plain, zstd)?;
         let dictionary = Page::DictionaryPage { buf, num_values: len, encoding: Encoding::PLAIN, is_sorted: false };
-        let (mut sink, mut kinds) = (TrackedWrite::new(Vec::new()), Vec::<PageEncodingStats>::new());
+        let room = self.page_bytes + dictionary.buffer().len() + (self.pages.len() + 1) * PAGE_HEADER_BYTES;
+        let (mut sink, mut kinds) = (TrackedWrite::new(Vec::with_capacity(room)), Vec::<PageEncodingStats>::new());
         let (mut rows, mut uncompressed, mut data_start) = (0, 0, None);
         for page in [CompressedPage::new(dictionary, plain.len())].into_iter().chain(self.pages) {
             let (page_type, encoding) = (page.page_type(), page.encoding());

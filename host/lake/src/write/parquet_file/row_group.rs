@@ -81,6 +81,7 @@ impl RowGroup {
 
     pub fn append_to(mut self, file: &mut SerializedFileWriter<Vec<u8>>) -> Result<()> {
         let longest_bound = file.properties().statistics_truncate_length();
+        file.inner_mut().reserve(self.size());
         let mut group = file.next_row_group()?;
         for leaves in self.fields {
             match leaves {
