@@ -3,8 +3,8 @@
 import json
 
 from layout import NULL, Answer, Batch, Cell
-from wit_world import exports
-from wit_world.exports import operator
+from wit.exports.weir import plugin_v1
+from wit.exports.weir.plugin_v1 import operator
 
 SCHEMA = {
     "type": "object",
@@ -15,7 +15,8 @@ SCHEMA = {
 
 
 # componentize-py makes a new `Operator` for each call, so what lasts is on the class.
-class Operator(exports.Operator):
+@operator.guest
+class Operator(plugin_v1.Operator):
     key_fields = 0
     last: dict[bytes, Cell]
     # The size of the chunk that this snapshot has given, if it has.
