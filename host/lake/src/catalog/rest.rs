@@ -8,6 +8,7 @@ use iceberg::{
     spec::{TableMetadata, TableMetadataBuildResult},
     table::Table,
 };
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, Method, RequestBuilder, StatusCode, redirect::Policy};
 use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -22,6 +23,7 @@ type Properties = BTreeMap<String, String>;
 
 /// The catalog's own status for a token that has expired.
 const EXPIRED: u16 = 419;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 pub struct Rest {
     sink: TableSink,
@@ -88,8 +90,14 @@ impl Rest {
         self.settings
             .get("prefix")
             .inspect(|prefix| url.set_path(&format!("{}/{}", url.path(), prefix.trim_matches('/'))));
-        let namespace = (!more.is_empty()).then(|| self.sink.namespace.join("\u{1f}"));
-        url.path_segments_mut().expect("it is HTTP").pop_if_empty().push("namespaces").extend(namespace).extend(more);
+        url.path_segments_mut().expect("it is HTTP").pop_if_empty().push("namespaces");
+        if !more.is_empty() {
+            // A server that names its own has escaped that too.
+            let separator = self.settings.get("namespace-separator").map_or("%1F", String::as_str);
+            let levels = self.sink.namespace.iter().map(|level| utf8_percent_encode(level, RESERVED).to_string());
+            url.set_path(&format!("{}/{}", url.path(), Vec::from_iter(levels).join(separator)));
+            url.path_segments_mut().expect("it is HTTP").extend(more);
+        }
         url
     }
 
