@@ -28,9 +28,9 @@ use super::{bounds::Bounds, dictionary::Dictionary, runs};
 /// Past these a page ends, and past those bytes a dictionary takes no more.
 const PAGE_ROWS: usize = 20_000;
 const PAGE_BYTES: usize = 1 << 20;
-const PAGE_HEADER_BYTES: usize = 40;
 /// Those limits are checked after so many rows.
 const STRIDE: usize = 1024;
+const PAGE_HEADER_BYTES: usize = 40;
 
 pub struct Chunk {
     column: ColumnDescPtr,

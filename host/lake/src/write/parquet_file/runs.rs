@@ -1,5 +1,7 @@
 //! Parquet's hybrid of repeated and bit-packed runs.
 
+use weir_wit::key::write_varint;
+
 /// The most packed values whose header is one byte, as Java's writer keeps it.
 const RUN: usize = 63 * 8;
 
@@ -13,12 +15,7 @@ pub fn encode(values: &[u32], width: u32, out: &mut Vec<u8>) {
     while let Some(&first) = rest.first() {
         let (repeats, packed) = (rest.iter().take_while(|&&value| value == first).count(), rest.len().min(RUN));
         if repeats >= packed {
-            let mut header = repeats << 1;
-            while header >= 0x80 {
-                out.push(header as u8 | 0x80);
-                header >>= 7;
-            }
-            out.push(header as u8);
+            write_varint(out, repeats << 1);
             out.extend_from_slice(&first.to_le_bytes()[..width.div_ceil(8) as usize]);
         } else {
             pack(&rest[..packed], width, out);
