@@ -5,7 +5,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use ureq::{Agent, http::Request};
@@ -25,6 +26,12 @@ pub struct ClientFlags {
     /// The host [default: the one that serves the state store, or else http://127.0.0.1:8083]
     #[arg(long, global = true, env = "WEIR_URL")]
     url: Option<String>,
+    /// A bearer token for it
+    #[arg(long, global = true, env = "WEIR_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Or a user's name and password
+    #[arg(long, global = true, env = "WEIR_LOGIN", hide_env_values = true, value_name = "NAME:PASSWORD")]
+    login: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -32,6 +39,7 @@ pub struct ClientFlags {
 
 pub struct Client {
     url: String,
+    authorization: Option<String>,
     agent: Agent,
 }
 
@@ -60,11 +68,14 @@ impl ClientFlags {
     pub fn client(&self, settings: &Settings) -> Result<Client> {
         let url = self.url.clone().or(Address::of(&settings.state)?.live()).unwrap_or(DEFAULT_ADDRESS.into());
         let url = format!("{}{}", if url.contains("://") { "" } else { "http://" }, url.trim().trim_end_matches('/'));
+        let basic = self.login.as_ref().map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
+        let authorization = self.token.as_ref().map(|token| format!("Bearer {}", token.trim())).or(basic);
         let config = Agent::config_builder()
+            .tls_config(weir_io::registry::system_tls())
             .http_status_as_error(false)
             .proxy(None)
             .timeout_connect(Some(Duration::from_secs(5)));
-        Ok(Client { url, agent: config.build().into() })
+        Ok(Client { url, authorization, agent: config.build().into() })
     }
 
     /// The host, if `--url` names one.
@@ -86,9 +97,7 @@ impl ClientFlags {
         reply: &T,
         in_words: impl FnOnce(&T, &mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        let mut out = io::BufWriter::new(io::stdout().lock());
-        if self.json { writeln!(out, "{:#}", serde_json::to_value(reply)?) } else { in_words(reply, &mut out) }?;
-        Ok(out.flush()?)
+        crate::commands::print(self.json, reply, in_words)
     }
 }
 
@@ -103,16 +112,22 @@ impl Client {
         let url = &self.url;
         let request =
             Request::builder().method(method).uri(format!("{url}{path}")).header("content-type", content_type);
-        let mut response = self
-            .agent
-            .run(request.body(body).context("--url")?)
-            .with_context(|| format!("no answer from {url}. Start a host with `weir serve`, or pass --url"))?;
+        let request = self.authorization.iter().fold(request, |request, value| request.header("authorization", value));
+        let mut response = self.agent.run(request.body(body).context("--url")?).map_err(|error| match error {
+            ureq::Error::NativeTls(why) => {
+                anyhow!(
+                    "{url} cannot be trusted: {why}. SSL_CERT_FILE may name the authority that signed its certificate"
+                )
+            }
+            other => anyhow!("no answer from {url}. Start a host with `weir serve`, or pass --url: {other}"),
+        })?;
         let body = response.body_mut().with_config().limit(u64::MAX).read_to_vec()?;
         let (status, body) = (response.status(), if body.is_empty() { b"null" } else { &*body });
         let foreign = || format!("{url} answered {status}, but not as a Weir host would");
         if !status.is_success() {
+            let advice = if status == 401 { ". Give --token or --login, or WEIR_TOKEN or WEIR_LOGIN" } else { "" };
             bail!(
-                "{}",
+                "{}{advice}",
                 serde_json::from_slice::<Value>(body).unwrap_or_default()["message"].as_str().with_context(foreign)?
             );
         }

@@ -5,13 +5,16 @@ mod api;
 mod cases;
 mod client;
 mod commands;
+mod doctor;
 mod files;
+mod http;
 mod log;
 mod offline;
 mod serve;
 mod settings;
 mod signals;
 mod summary;
+mod watch;
 
 use std::{io::Write, process::ExitCode};
 
@@ -40,7 +43,7 @@ enum Command {
     Try(try_file::Args),
     /// Validate a pipeline file without running it
     Check(check::Args),
-    /// Run a host for many pipelines, with Kafka Connect's REST API and Weir's own
+    /// Run a host for many pipelines, with a web page, metrics, Kafka Connect's REST API and Weir's own
     Serve(settings::ServeFlags),
     /// Create a pipeline on a running host, or upgrade it to this file
     Apply(change::ApplyArgs),
@@ -50,6 +53,10 @@ enum Command {
     Rollback(change::RollbackArgs),
     /// Show a host's pipelines, or one in full
     Status(status::Args),
+    /// Show what an operator remembers of one key
+    State(commands::state::Args),
+    /// Check Kafka, Redis, the state store and the plugin folder, and say how to mend what is wrong
+    Doctor(commands::doctor::Args),
     /// Stop reading, and keep the state in memory
     Pause(control::Args),
     /// Go on with a pipeline that is paused, stopped or failed
@@ -76,9 +83,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let (cli, mut log_format) = (Cli::parse(), log::Format::Text);
     let outcome = settings::Settings::new(cli.host).and_then(|settings| {
-        log::start(settings.log_level.into());
+        log::start(settings.log_level.into(), settings.log_format);
+        log_format = settings.log_format;
         let settings = &settings;
         match cli.command {
             Command::Run(args) => run::run(settings, args),
@@ -89,6 +97,8 @@ fn main() -> ExitCode {
             Command::Upgrade(args) => change::upgrade(settings, args),
             Command::Rollback(args) => change::rollback(settings, args),
             Command::Status(args) => status::run(settings, args),
+            Command::State(args) => commands::state::run(settings, args),
+            Command::Doctor(args) => commands::doctor::run(settings, args),
             Command::Pause(args) => control::set_target(settings, args, Target::Paused, Default::default()),
             Command::Resume(args) => control::set_target(settings, args.args, Target::Running, args.ways_past),
             Command::Stop(args) => control::set_target(settings, args, Target::Stopped, Default::default()),
@@ -103,7 +113,12 @@ fn main() -> ExitCode {
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
-        _ = writeln!(std::io::stderr(), "error: {error:#}");
+        match log_format {
+            log::Format::Text => {
+                _ = writeln!(std::io::stderr(), "error: {}", commands::printable_lines(&format!("{error:#}")))
+            }
+            log::Format::Json => tracing::error!("{error:#}"),
+        }
     }
     ExitCode::FAILURE
 }

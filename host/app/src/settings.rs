@@ -6,9 +6,17 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use tracing::Level;
 use weir_engine::{Host, Library, Workers};
-use weir_io::{kafka, redis::Redis, registry::Registry};
+use weir_io::{
+    kafka,
+    redis::{Redis, Tls},
+    registry::Registry,
+};
 
-use crate::files::{Document, Setting};
+use crate::{
+    files::{Document, Setting},
+    http::AccessFlags,
+    log::Format,
+};
 
 const PROPERTY_PREFIX: &str = "WEIR_KAFKA_";
 const MAX_THREADS: usize = 1024;
@@ -25,6 +33,15 @@ pub struct HostFlags {
     /// The Redis for offsets, and for tables that name no other [default: redis://localhost:6379]
     #[arg(long, global = true, env = "WEIR_REDIS", hide_env_values = true, value_name = "URL")]
     redis: Option<String>,
+    /// The authorities to trust for rediss://, as PEM [default: the system's]
+    #[arg(long, global = true, env = "WEIR_REDIS_CA", value_name = "FILE")]
+    redis_ca: Option<PathBuf>,
+    /// A certificate to show to Redis, as PEM
+    #[arg(long, global = true, env = "WEIR_REDIS_CERT", value_name = "FILE")]
+    redis_cert: Option<PathBuf>,
+    /// Its private key, as PEM
+    #[arg(long, global = true, env = "WEIR_REDIS_KEY", value_name = "FILE")]
+    redis_key: Option<PathBuf>,
     /// The schema registry, with any USER:PASSWORD@ in it; or several, with commas
     #[arg(long, global = true, env = "WEIR_SCHEMA_REGISTRY", hide_env_values = true, value_name = "URL")]
     schema_registry: Option<String>,
@@ -46,6 +63,9 @@ pub struct HostFlags {
     /// error, warn, info or debug [default: info]
     #[arg(long, global = true, env = "WEIR_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<Level>,
+    /// How the log is written [default: text]
+    #[arg(long, global = true, env = "WEIR_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
+    log_format: Option<Format>,
     /// A YAML file with any of these settings as keys
     #[arg(long, global = true, env = "WEIR_HOST_FILE", value_name = "FILE")]
     host_file: Option<PathBuf>,
@@ -54,18 +74,42 @@ pub struct HostFlags {
 /// The settings of `weir serve` alone.
 #[derive(clap::Args, Default)]
 pub struct ServeFlags {
-    /// Where the API listens, on loopback [default: 127.0.0.1:8083]
+    /// Where the page and the API listen. Off loopback it takes --users [default: 127.0.0.1:8083]
     #[arg(long, env = "WEIR_LISTEN", value_name = "HOST:PORT")]
     pub listen: Option<String>,
     /// Let pipelines use this variable as ${env:NAME}; repeatable
     #[arg(long, env = "WEIR_ALLOW_ENV", value_name = "NAME", value_delimiter = ',')]
     pub allow_env: Vec<String>,
+    /// Let pipelines read this file, or those in this folder, as ${file:PATH} or a schema; repeatable
+    #[arg(long, env = "WEIR_ALLOW_FILE", value_name = "PATH", value_delimiter = ',')]
+    pub allow_file: Vec<String>,
+    /// Let tables and savepoints be in this folder or below this URL; repeatable
+    #[arg(long, env = "WEIR_ALLOW_LOCATION", value_name = "FOLDER|URL", value_delimiter = ',')]
+    pub allow_location: Vec<String>,
+    #[command(flatten)]
+    pub access: AccessFlags,
+}
+
+impl ServeFlags {
+    pub fn or(self, file: &Self) -> Self {
+        let list = |own: Vec<String>, file: &Vec<String>| if own.is_empty() { file.clone() } else { own };
+        Self {
+            listen: self.listen.or(file.listen.clone()),
+            allow_env: list(self.allow_env, &file.allow_env),
+            allow_file: list(self.allow_file, &file.allow_file),
+            allow_location: list(self.allow_location, &file.allow_location),
+            access: self.access.or(&file.access),
+        }
+    }
 }
 
 pub struct Settings {
     kafka: String,
     kafka_properties: BTreeMap<String, String>,
     redis: String,
+    redis_ca: Option<PathBuf>,
+    /// With its key.
+    redis_cert: Option<(PathBuf, PathBuf)>,
     schema_registry: Option<String>,
     schema_registry_token: Option<String>,
     pub state: String,
@@ -73,6 +117,7 @@ pub struct Settings {
     threads: usize,
     plugin_memory: u64,
     pub log_level: Level,
+    pub log_format: Format,
     /// Whether a flag, a variable or the host file names the state store.
     pub names_state: bool,
     /// From the host file.
@@ -82,7 +127,7 @@ pub struct Settings {
 impl Settings {
     pub fn new(flags: HostFlags) -> Result<Self> {
         let (file, serve, mut kafka_properties) = match &flags.host_file {
-            Some(path) => Document::read(path)?.parse(read_host_file)?,
+            Some(path) => Document::read_private(path)?.parse(read_host_file)?,
             None => Default::default(),
         };
         for (name, value) in std::env::vars_os() {
@@ -101,7 +146,12 @@ impl Settings {
         let threads =
             flags.threads.or(file.threads).or(std::thread::available_parallelism().ok()).map_or(1, NonZero::get);
         ensure!(threads <= MAX_THREADS, "--threads is at most {MAX_THREADS}");
+        let (redis_cert, redis_key) = (flags.redis_cert.or(file.redis_cert), flags.redis_key.or(file.redis_key));
+        ensure!(redis_cert.is_some() == redis_key.is_some(), "--redis-cert and --redis-key go together");
         Ok(Self {
+            redis_ca: flags.redis_ca.or(file.redis_ca),
+            redis_cert: redis_cert.zip(redis_key),
+            log_format: flags.log_format.or(file.log_format).unwrap_or_default(),
             names_state: flags.state.is_some() || file.state.is_some(),
             serve,
             kafka: flags.kafka.or(file.kafka).unwrap_or("localhost:9092".into()),
@@ -136,7 +186,8 @@ impl Settings {
     }
 
     pub fn redis(&self) -> Result<Arc<Redis>> {
-        Ok(Arc::new(Redis::new(&self.redis).context("--redis")?))
+        let own = self.redis_cert.as_ref().map(|(cert, key)| (&**cert, &**key));
+        Ok(Arc::new(Redis::new(&self.redis, Tls::read(self.redis_ca.as_deref(), own)?).context("--redis")?))
     }
 
     pub fn registry(&self) -> Result<Option<Arc<Registry>>> {
@@ -150,7 +201,7 @@ impl Settings {
             kafka: self.kafka()?,
             redis: self.redis()?,
             registry: self.registry()?,
-            lake: Arc::new(weir_lake::Iceberg),
+            lake: Arc::new(weir_lake::Iceberg(Default::default())),
             state: self.state.clone(),
             library: Arc::new(self.library()?),
             workers: self.workers()?,
@@ -163,6 +214,9 @@ fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, ServeFlags,
         "kafka",
         "kafka_properties",
         "redis",
+        "redis_ca",
+        "redis_cert",
+        "redis_key",
         "schema_registry",
         "schema_registry_token",
         "state",
@@ -170,13 +224,27 @@ fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, ServeFlags,
         "threads",
         "plugin_memory",
         "log_level",
+        "log_format",
         "listen",
         "allow_env",
+        "allow_file",
+        "allow_location",
+        "users",
+        "tls_cert",
+        "tls_key",
+        "plain_http",
     ])?;
     let properties = file.optional("kafka_properties", |properties| {
         properties.entries()?.map(|(name, value)| Ok((name.to_owned(), value.text()?))).collect()
     })?;
+    let path = |key| file.optional(key, |path| path.parse("a file"));
+    let list = |key| file.or(key, Vec::new(), |all| all.one_or_more(|one| one.text()));
+    let formats = [("text", Format::Text), ("json", Format::Json)];
     let flags = HostFlags {
+        redis_ca: path("redis_ca")?,
+        redis_cert: path("redis_cert")?,
+        redis_key: path("redis_key")?,
+        log_format: file.optional("log_format", |format| format.choice("format", &formats))?,
         kafka: file.optional("kafka", |servers| Ok(servers.one_or_more(|server| server.text())?.join(",")))?,
         redis: file.optional("redis", |url| url.text())?,
         schema_registry: file.optional("schema_registry", |urls| Ok(urls.one_or_more(|url| url.text())?.join(",")))?,
@@ -190,7 +258,15 @@ fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, ServeFlags,
     };
     let serve = ServeFlags {
         listen: file.optional("listen", |address| address.text())?,
-        allow_env: file.or("allow_env", Vec::new(), |names| names.one_or_more(|name| name.text()))?,
+        allow_env: list("allow_env")?,
+        allow_file: list("allow_file")?,
+        allow_location: list("allow_location")?,
+        access: AccessFlags {
+            users: path("users")?,
+            tls_cert: path("tls_cert")?,
+            tls_key: path("tls_key")?,
+            plain_http: file.or("plain_http", false, |flag| flag.flag())?,
+        },
     };
     Ok((flags, serve, properties.unwrap_or_default()))
 }

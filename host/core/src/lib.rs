@@ -21,3 +21,6 @@ pub mod tally;
 pub mod time;
 
 pub use weir_wit::{END_OF_TIME, Millis};
+
+/// Starts each line of a message that has a record's contents in it. The log leaves those lines out.
+pub const QUOTE: &str = "\n  > ";

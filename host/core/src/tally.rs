@@ -1,8 +1,8 @@
 //! Where every record went.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Stage};
 
 /// Plugins choose the names of reasons and counters, so only this many are counted apart.
 const MAX_NAMES: usize = 64;
@@ -15,6 +15,9 @@ pub struct Tally {
     pub withheld: u64,
     /// By reason.
     pub dead_letters: BTreeMap<String, u64>,
+    /// Those of them that no operator rejected.
+    pub dead_at_source: u64,
+    pub dead_at_sinks: u64,
     /// By id, in the order in which they were first met.
     pub operators: Vec<(String, OperatorTally)>,
 }
@@ -25,8 +28,18 @@ pub struct OperatorTally {
     /// Dropped on purpose, or taken into a result.
     pub removed: u64,
     pub made: u64,
+    pub rejected: u64,
+    /// In the plugin, or waiting for rows of its tables.
+    pub busy: Duration,
     /// The plugin's own.
     pub counters: BTreeMap<String, u64>,
+}
+
+impl OperatorTally {
+    /// How many came out of it.
+    pub fn passed(&self) -> u64 {
+        (self.received + self.made).saturating_sub(self.removed + self.rejected)
+    }
 }
 
 /// Adds to the count of a name, or of `other` if there are too many names.
@@ -38,20 +51,58 @@ pub fn add_named(counts: &mut BTreeMap<String, u64>, name: &str, amount: u64) {
 
 impl Tally {
     /// Counts a batch that has passed every stage.
-    pub fn count<'a>(&mut self, batch: &'a Batch, ids: impl Iterator<Item = &'a String>) {
+    pub fn count<'a>(&mut self, batch: &'a Batch, ids: impl Iterator<Item = &'a String> + Clone) {
         self.read += batch.read() as u64;
         self.written += batch.live.len() as u64;
         self.withheld += batch.withheld;
-        batch.dead_letters.iter().for_each(|dead| add_named(&mut self.dead_letters, &dead.reason, 1));
-        self.add_operators(ids.zip(&batch.tallies));
+        self.add_operators(ids.clone().zip(&batch.tallies));
+        for dead in &batch.dead_letters {
+            add_named(&mut self.dead_letters, &dead.reason, 1);
+            match dead.stage {
+                Stage::Source => self.dead_at_source += 1,
+                Stage::Sink => self.dead_at_sinks += 1,
+                Stage::Operator(index) => {
+                    let id = ids.clone().nth(index.into());
+                    self.operators.iter_mut().filter(|(own, _)| Some(own) == id).for_each(|(_, own)| own.rejected += 1);
+                }
+            }
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
         self.read += other.read;
         self.written += other.written;
         self.withheld += other.withheld;
+        self.dead_at_source += other.dead_at_source;
+        self.dead_at_sinks += other.dead_at_sinks;
         other.dead_letters.iter().for_each(|(reason, &count)| add_named(&mut self.dead_letters, reason, count));
         self.add_operators(other.operators.iter().map(|(id, operator)| (id, operator)));
+    }
+
+    /// The records that have been counted since it was as `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let reasons = self.dead_letters.iter();
+        let reasons =
+            reasons.map(|(reason, count)| (reason.clone(), count - earlier.dead_letters.get(reason).unwrap_or(&0)));
+        let operator = |(id, own): &(String, OperatorTally)| {
+            let old = earlier.operator(id).cloned().unwrap_or_default();
+            let (received, removed) = (own.received - old.received, own.removed - old.removed);
+            let (made, rejected) = (own.made - old.made, own.rejected - old.rejected);
+            (id.clone(), OperatorTally { received, removed, made, rejected, ..OperatorTally::default() })
+        };
+        Self {
+            read: self.read - earlier.read,
+            written: self.written - earlier.written,
+            withheld: self.withheld - earlier.withheld,
+            dead_letters: reasons.filter(|&(_, count)| count > 0).collect(),
+            dead_at_source: self.dead_at_source - earlier.dead_at_source,
+            dead_at_sinks: self.dead_at_sinks - earlier.dead_at_sinks,
+            operators: self.operators.iter().map(operator).collect(),
+        }
+    }
+
+    pub fn operator(&self, id: &str) -> Option<&OperatorTally> {
+        self.operators.iter().find(|(own, _)| own == id).map(|(_, operator)| operator)
     }
 
     pub fn made(&self) -> u64 {
@@ -81,6 +132,8 @@ impl Tally {
             operator.received += other.received;
             operator.removed += other.removed;
             operator.made += other.made;
+            operator.rejected += other.rejected;
+            operator.busy += other.busy;
             other.counters.iter().for_each(|(name, &amount)| add_named(&mut operator.counters, name, amount));
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A [`Plan`] is a pipeline whose plugins have been loaded and asked what they need. A `Flow` takes batches
 //! through a plan on the [`Workers`]. [`run`] puts Kafka and checkpoints around a flow, and [`offline`] a file.
-//! [`savepoints`], [`offsets`] and [`dead_letters`] work on what a pipeline has [`Stored`], with no run.
+//! [`savepoints`], [`offsets`], [`state`] and [`dead_letters`] work on what a pipeline has [`Stored`], with no run.
 
 pub mod dead_letters;
 mod durable;
@@ -10,15 +10,18 @@ mod flow;
 mod halt;
 mod host;
 mod library;
+pub mod meter;
 pub mod offline;
 pub mod offsets;
 mod plan;
 pub mod run;
 pub mod savepoints;
+pub mod state;
 mod stored;
 mod workers;
 
 pub use durable::write_durably;
+pub use flow::{Fate, Glimpse, Shown};
 pub use host::Host;
 pub use library::Library;
 pub use plan::Plan;
@@ -27,6 +30,9 @@ use weir_core::{Millis, pipeline::Mistake};
 use weir_io::Fault;
 pub use weir_wasm::Plugin;
 pub use workers::Workers;
+
+/// The target of log lines that the user has asked for one by one, and that no limit on floods may drop.
+pub const ASKED_FOR: &str = "asked-for";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -3,7 +3,9 @@ use std::{
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex, OnceLock, Weak},
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -26,15 +28,23 @@ pub struct Library {
     /// By name and hash, while in use.
     compiled: Mutex<HashMap<(String, String), Weak<Plugin>>>,
     /// By name, what `find` last gave, and for which file.
-    offered: Mutex<HashMap<String, (Option<Stamp>, Offer)>>,
+    offered: Mutex<HashMap<String, (Option<Stamp>, Arc<Slot>)>>,
 }
 
+/// How long after a file has changed a status waits for it.
+const PATIENCE: Duration = Duration::from_secs(3);
 const BAD_NAME: &str = "a plugin's name has only letters, digits, `.`, `_` and `-`";
 
 /// A file's inode, size and time of change.
 type Stamp = (u64, u64, i64, i64);
 /// A plugin, or why its file cannot be used.
 pub type Offer = Result<Arc<Plugin>, String>;
+
+/// Filled by whoever asks first.
+struct Slot {
+    offer: OnceLock<Offer>,
+    since: Instant,
+}
 
 impl Library {
     /// `memory` is what all plugins together may use.
@@ -101,16 +111,37 @@ impl Library {
 
     /// The same for a listing: a file is read again only once it has changed.
     pub fn offer(&self, name: &str) -> Offer {
+        self.slot(name).offer.get_or_init(|| self.find(name).map_err(|error| format!("{error:#}"))).clone()
+    }
+
+    /// The same for a status, which a slow compilation must not hold up for long. None until that is over.
+    pub fn prompt_offer(self: &Arc<Self>, name: &str) -> Option<Offer> {
+        let slot = self.slot(name);
+        // Any other holder than the map is filling it, or has seen to that.
+        if slot.offer.get().is_none() && Arc::strong_count(&slot) <= 2 {
+            let (library, name) = (self.clone(), name.to_owned());
+            thread::spawn(move || library.offer(&name).map(drop));
+        }
+        while slot.offer.get().is_none() && slot.since.elapsed() < PATIENCE {
+            thread::sleep(Duration::from_millis(2));
+        }
+        slot.offer.get().cloned()
+    }
+
+    /// Only names that there is a plugin for are remembered.
+    fn slot(&self, name: &str) -> Arc<Slot> {
         let stamp =
             fs::metadata(self.file(name)).ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
-        if let Some((_, offer)) = lock(&self.offered).get(name).filter(|(known, _)| *known == stamp) {
-            return offer.clone();
+        let new = |offer| Arc::new(Slot { offer, since: Instant::now() });
+        if stamp.is_none() && weir_plugins::ALL.iter().all(|(built_in, _)| *built_in != name) {
+            return new(self.find(name).map_err(|error| format!("{error:#}")).into());
         }
-        let offer = self.find(name).map_err(|error| format!("{error:#}"));
-        if stamp.is_some() || offer.is_ok() {
-            lock(&self.offered).insert(name.to_owned(), (stamp, offer.clone()));
+        let mut offered = lock(&self.offered);
+        let (known, slot) = offered.entry(name.to_owned()).or_insert_with(|| (stamp, new(OnceLock::new())));
+        if std::mem::replace(known, stamp) != stamp {
+            *slot = new(OnceLock::new());
         }
-        offer
+        slot.clone()
     }
 
     /// Puts a plugin in the folder, if it is one, under its version and as what its bare name means. No pipeline takes it

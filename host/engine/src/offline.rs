@@ -112,6 +112,7 @@ impl<'a> Offline<'a> {
             store: self.store.clone(),
             halt: halt.clone(),
             gauges: Default::default(),
+            meter: Default::default(),
         };
         let (mut flow, outputs) = Flow::open(self.workers, setting, self.partitions.clone(), self.snapshot.clone());
         let state =

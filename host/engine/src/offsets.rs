@@ -16,7 +16,6 @@ use weir_core::{
 use weir_io::{
     Fault, Result,
     kafka::{Cluster, Destination, LastCommit, Place},
-    redis::Redis,
 };
 
 use crate::{Host, Stored};
@@ -277,9 +276,6 @@ pub(crate) fn locate(
             offsets if offsets.iter().any(Option::is_some) => Ok(offsets),
             _ => Err(Fault::fatal(format_args!("the group {group} has no offsets for these topics"))),
         },
-        Start::Redis(at) => {
-            let own = at.url.as_deref().map(Redis::new).transpose()?;
-            host.wait(own.as_ref().unwrap_or(&host.redis).foreign_offsets(at, partitions))
-        }
+        Start::Redis(at) => host.wait(host.redis.or_named(at.url.as_deref())?.foreign_offsets(at, partitions)),
     }
 }

@@ -1,5 +1,6 @@
 //! Weir's clients for Kafka, Redis, the schema registry and object stores. Kafka's calls block; the others are async.
 
+pub mod bounds;
 mod fault;
 pub mod kafka;
 pub mod lake;

@@ -21,24 +21,26 @@ mod write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use catalog::DEFAULT_WAREHOUSE;
 use weir_core::{
     pipeline::{Mistake, Pipeline},
     table::TableSink,
 };
-use weir_io::{Result, lake};
+use weir_io::{Result, bounds::Bounds, lake};
 
-pub struct Iceberg;
+/// Its tables' files and catalogs stay within these bounds, whatever a catalog says.
+pub struct Iceberg(pub Bounds);
 
 #[async_trait]
 impl lake::Lake for Iceberg {
     async fn open(&self, pipeline: &Pipeline, sink: &TableSink, upserts: bool) -> Result<Arc<dyn lake::Table>> {
-        Ok(Arc::new(table::Table::open(pipeline, sink, upserts).await?))
+        Ok(Arc::new(table::Table::open(pipeline, sink, upserts, &self.0).await?))
     }
 }
 
 /// Finds the mistakes in a sink's settings that need no server to be seen.
-pub fn check(sink: &TableSink) -> Result<(), Mistake> {
-    catalog::Settings::read(sink).map_err(|mistake| mistake.within(["catalog"]))?;
+pub fn check(sink: &TableSink, bounds: &Bounds) -> Result<(), Mistake> {
+    catalog::Settings::read(sink, bounds).map_err(|mistake| mistake.within(["catalog"]))?;
     if sink.upserts == Some(false) && !sink.key.is_empty() {
         return Err(Mistake::new(["key"], "a key is for `mode: upsert`"));
     }

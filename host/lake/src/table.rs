@@ -19,6 +19,7 @@ use weir_core::{
 };
 use weir_io::{
     Fault, OrFault, Result,
+    bounds::Bounds,
     lake::{self, Astray, Sealed, Sealing},
 };
 
@@ -87,7 +88,7 @@ impl Current {
 }
 
 impl Table {
-    pub async fn open(pipeline: &Pipeline, sink: &TableSink, upserts: bool) -> Result<Self> {
+    pub async fn open(pipeline: &Pipeline, sink: &TableSink, upserts: bool, bounds: &Bounds) -> Result<Self> {
         let table = Self {
             sink: sink.clone(),
             upserts,
@@ -96,7 +97,7 @@ impl Table {
             pipeline: pipeline.name.clone(),
             writer: Turn::default(),
             index: Turn::default(),
-            catalog: Turn::new(catalog::connect(sink).await?),
+            catalog: Turn::new(catalog::connect(sink, bounds).await?),
             known: Mutex::default(),
             uncommitted: watch::Sender::new(0),
         };

@@ -20,7 +20,7 @@ use iceberg::{
 use object_store::{ObjectStore, ObjectStoreExt, buffered::BufWriter, local::LocalFileSystem, path::Path};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
-use weir_io::{Fault, objects};
+use weir_io::{Fault, bounds::Bounds, objects};
 
 /// pyiceberg's keys for a store, and `object_store`'s.
 pub const KEYS: [(&str, &str); 14] = [
@@ -52,6 +52,8 @@ pub struct Warehouse {
     /// By their URL.
     #[serde(skip)]
     stores: Arc<Mutex<HashMap<String, Arc<dyn ObjectStore>>>>,
+    #[serde(skip)]
+    bounds: Bounds,
 }
 
 /// Without its secrets.
@@ -62,10 +64,18 @@ impl std::fmt::Debug for Warehouse {
 }
 
 impl Warehouse {
+    pub fn within(bounds: &Bounds) -> Self {
+        Self { bounds: bounds.clone(), ..Self::default() }
+    }
+
     /// With these settings in place of its own. If they are the same, it keeps its connections.
     pub fn with(&self, settings: &BTreeMap<String, String>) -> Self {
         let options = KEYS.iter().filter_map(|&(key, own)| Some((own, settings.get(key)?.clone()))).collect();
-        if options == *self.options { self.clone() } else { Self { options: Arc::new(options), ..Self::default() } }
+        if options == *self.options {
+            self.clone()
+        } else {
+            Self { options: Arc::new(options), ..Self::within(&self.bounds) }
+        }
     }
 
     pub fn io(&self) -> FileIO {
@@ -77,6 +87,11 @@ impl Warehouse {
         let local = || ("", location.strip_prefix("file:").unwrap_or(location).trim_start_matches('/'));
         let (url, path) = objects::remote(location).unwrap_or_else(local);
         let invalid = |why: String| Error::new(ErrorKind::DataInvalid, why);
+        let allow = |location: &str| self.bounds.check(location).map_err(|fault| invalid(fault.to_string()));
+        allow(&format!("{url}/{}", path.trim_start_matches('/')))?;
+        // Requests that the host's own credentials sign go only where it allows.
+        let has_keys = ["aws_access_key_id", "aws_secret_access_key"].iter().all(|key| self.options.contains_key(key));
+        self.options.get("aws_endpoint_url_s3").filter(|_| !has_keys).map_or(Ok(()), |endpoint| allow(endpoint))?;
         let mut stores = self.stores.lock().expect("no holder panics");
         if !stores.contains_key(url) {
             let store = match url {

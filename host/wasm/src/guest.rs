@@ -55,10 +55,10 @@ impl Host for Guest {
         self.logged.1 = self.logged.1.saturating_add(1);
         match level {
             _ if self.logged.1 > LOG_LINES_A_MINUTE => {}
-            Level::Debug => tracing::debug!("{label}: {message}"),
-            Level::Info => tracing::info!("{label}: {message}"),
-            Level::Warn => tracing::warn!("{label}: {message}"),
-            Level::Error => tracing::error!("{label}: {message}"),
+            Level::Debug => tracing::debug!(operator = label, "{message}"),
+            Level::Info => tracing::info!(operator = label, "{message}"),
+            Level::Warn => tracing::warn!(operator = label, "{message}"),
+            Level::Error => tracing::error!(operator = label, "{message}"),
         }
         if level == Level::Error {
             self.last_error = Some(message);

@@ -65,7 +65,8 @@ impl Runtime {
             Some([0, b'a', b's', b'm', ..]) => bail!("it is a core Wasm module: wrap it as a component first"),
             _ => bail!("it is not a WebAssembly file"),
         }
-        let component = Component::from_binary(&self.engine, &binary).map_err(anyhow::Error::from);
+        let component =
+            compilers()?.install(|| Component::from_binary(&self.engine, &binary)).map_err(anyhow::Error::from);
         let component = component.context("it is not a valid component; the file may be cut short")?;
         let exports = component.component_type();
         let mut exports = exports.exports(&self.engine);
@@ -90,6 +91,14 @@ impl Runtime {
             budget: self.budget.clone(),
         })
     }
+}
+
+/// Threads for one component, so that a slow one holds up no other. They give way to running pipelines.
+fn compilers() -> Result<rayon::ThreadPool> {
+    const NICENESS: i32 = 5;
+    // Elsewhere it would be the whole process that gives way.
+    let give_way = |_| _ = cfg!(target_os = "linux").then(|| rustix::process::nice(NICENESS));
+    Ok(rayon::ThreadPoolBuilder::new().thread_name(|_| "compiler".into()).start_handler(give_way).build()?)
 }
 
 impl Plugin {

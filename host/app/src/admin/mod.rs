@@ -1,10 +1,11 @@
-//! Savepoints, offsets and dead letters, as the API's requests and replies. The CLI calls these itself for a pipeline
+//! Savepoints, offsets, state and dead letters, as the API's requests and replies. The CLI calls these itself for a pipeline
 //! that no host has.
 
 pub mod dead_letters;
 pub mod offsets;
 pub mod plugins;
 pub mod savepoints;
+pub mod state;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -185,6 +185,8 @@ fn create(call: &mut Call, Json(request): Json<CreateConnector>) -> Result<Conne
 }
 
 fn create_with(call: &mut Call, name: &str, config: SentConfig, target: Target) -> Result<ConnectorInfo> {
+    call.concerns(name.to_owned());
+    call.note = format!("create {name:.200}");
     call.supervisor.create(name, named(merge(Flat::new(), config)?, name)?, &Change::default(), target, false)?;
     (call.status, call.location) = (201, Some(format!("/connectors/{name}")));
     info(&*call.supervisor.get(name)?)

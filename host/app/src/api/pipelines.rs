@@ -4,19 +4,26 @@ use anyhow::{Context, Result};
 use axum::Json;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use weir_core::checkpoint::CheckpointId;
 
-use super::routes::{Call, Routes, Wasm};
+use super::{
+    Refusal,
+    routes::{Call, Routes, Wasm},
+};
 use crate::{
     admin::{
         Plugin,
         dead_letters::{self, DeadLetter, Replay, Selection},
         offsets::{self, ChangeOffsets, OffsetsChanged},
         plugins,
-        savepoints::{self, Savepoint},
+        savepoints::{self, Savepoint, TakeSavepoint},
     },
-    files::Definition,
-    serve::{Change, Changed, PipelineStatus, Plugins, Target, WaysPast},
+    files::{self, Definition},
+    serve::{Change, Changed, Outcome, PipelineStatus, Plugins, Target, WaysPast},
 };
+
+const FILE_NAME: &str = "pipeline.yaml";
 
 /// What every change of version takes.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema, clap::Args)]
@@ -71,8 +78,9 @@ pub fn add(routes: &mut Routes) {
     routes.add("GET /pipelines", &[200], "Every pipeline's status", |call, ()| {
         Ok(call.supervisor.all().iter().map(|served| served.status()).collect::<Vec<_>>())
     });
-    routes.add("GET /pipelines/{name}", &[200], "A pipeline's status", |call, ()| Ok(call.pipeline()?.status()));
+    routes.add("GET /pipelines/{name}", &[200], "A pipeline's status", |call, ()| Ok(call.pipeline()?.full_status()));
     routes.add("PUT /pipelines/{name}", &[200], "Create a pipeline from a file, or upgrade it to that file", apply);
+    routes.add("POST /pipelines", &[200], "Create the pipeline that a file names, unless it exists", create);
     routes.add("PUT /pipelines/{name}/state", &[200], "Pause, resume or stop, and wait for it", set_state);
     routes.add("POST /pipelines/{name}/upgrade", &[200], "Swap to the plugins now in the folder or built in", upgrade);
     routes.add(
@@ -81,7 +89,9 @@ pub fn add(routes: &mut Routes) {
         "Go back to the previous version",
         |call, Json(request): Json<Rollback>| {
             let Rollback { replay, repeat_rows, drop_state, dry_run } = request;
-            call.pipeline()?.roll_back(replay, Change { repeat_rows, drop_state, dry_run, ..Change::default() })
+            let changed =
+                call.pipeline()?.roll_back(replay, Change { repeat_rows, drop_state, dry_run, ..Change::default() });
+            noted(call, changed)
         },
     );
 
@@ -91,12 +101,7 @@ pub fn add(routes: &mut Routes) {
         "The savepoints in the state store, and the restore points",
         |call, ()| savepoints::list(&call.pipeline()?.stored()?),
     );
-    routes.add(
-        "POST /pipelines/{name}/savepoints",
-        &[201],
-        "Copy the last checkpoint into a folder",
-        |call, Json(request)| savepoints::take(&call.pipeline()?.stored()?, &request),
-    );
+    routes.add("POST /pipelines/{name}/savepoints", &[201], "Copy the last checkpoint into a folder", take_savepoint);
     routes.add(
         "GET /pipelines/{name}/savepoints/{id}",
         &[200],
@@ -136,32 +141,62 @@ pub fn add(routes: &mut Routes) {
     });
     routes.add("GET /plugins/{plugin}", &[200], "A plugin's versions and the schema of its config", |call, ()| {
         let found = call.supervisor.surroundings.host.library.find(call.part("plugin"));
-        plugins::inspect(&*found.map_err(|error| super::Refusal::NotFound(format!("{error:#}")))?)
+        plugins::inspect(&*found.map_err(|error| Refusal::NotFound(format!("{error:#}")))?)
     });
     routes.add(
         "PUT /plugins/{plugin}",
         &[200],
         "Put a component in the plugin folder. No pipeline takes it until an upgrade",
-        |call, Wasm(binary)| {
-            let plugin = call.supervisor.surroundings.host.library.install(call.part("plugin"), binary.into())?;
-            Ok(Plugin::from(&plugin.pin))
-        },
+        upload,
     );
+}
+
+/// Compiling cannot be cut short, so no more than one upload takes the CPU and the memory for it.
+fn upload(call: &mut Call, Wasm(binary): Wasm) -> Result<Plugin> {
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let _turn = TURN.try_acquire().map_err(|_| Refusal::Busy("another upload is being compiled"))?;
+    let plugin = call.supervisor.surroundings.host.library.install(call.part("plugin"), binary.into())?;
+    call.note = plugin.pin.to_string();
+    Ok(Plugin::from(&plugin.pin))
+}
+
+fn noted(call: &mut Call, changed: Result<Changed>) -> Result<Changed> {
+    changed
+        .inspect(|own| call.note = if own.outcome == Outcome::Planned { "dry run".into() } else { own.plan.join("; ") })
+}
+
+fn take_savepoint(call: &mut Call, Json(request): Json<TakeSavepoint>) -> Result<Savepoint> {
+    request.to.iter().try_for_each(|to| call.supervisor.surroundings.grants.locations.check(to))?;
+    savepoints::take(&call.pipeline()?.stored()?, &request).inspect(|taken| call.note.extend(taken.path.clone()))
+}
+
+fn create(call: &mut Call, Json(request): Json<Apply>) -> Result<Changed> {
+    let name = files::name_in(request.file_name.as_deref().unwrap_or(FILE_NAME), &request.file)?;
+    if call.supervisor.find(&name).is_some() {
+        return Err(Refusal::Conflict(format!("the pipeline {name} already exists")).into());
+    }
+    call.concerns(name);
+    apply(call, Json(request))
 }
 
 fn apply(call: &mut Call, Json(request): Json<Apply>) -> Result<Changed> {
     let Apply { file, file_name, upgrade, from_savepoint, share_sinks, repeat_rows, drop_state, dry_run } = request;
-    let definition = Definition::File { name: file_name.unwrap_or("pipeline.yaml".into()), text: file };
+    let mut outside = from_savepoint.iter().filter(|which| which.parse::<CheckpointId>().is_err());
+    outside.try_for_each(|location| call.supervisor.surroundings.grants.savepoints.check(location))?;
+    let definition = |text| Definition::File { name: file_name.unwrap_or(FILE_NAME.into()), text };
     let plugins = if upgrade { Plugins::Latest } else { Plugins::Kept };
     let change = Change { plugins, drop_state, from_savepoint, share_sinks, repeat_rows, dry_run };
-    match call.supervisor.find(call.part("name")) {
-        Some(served) => served.change(change, |_| Ok(definition)),
-        None => call.supervisor.create(call.part("name"), definition, &change, Target::Running, true),
-    }
+    let changed = match call.supervisor.find(call.part("name")) {
+        Some(served) => served.change(change, |latest| latest.unmask(&file).map(definition)),
+        None => call.supervisor.create(call.part("name"), definition(file), &change, Target::Running, true),
+    };
+    noted(call, changed)
 }
 
 fn set_state(call: &mut Call, Json(SetState { state, ways_past }): Json<SetState>) -> Result<PipelineStatus> {
     let served = call.pipeline()?;
+    let ways = ways_past.dead_letter.iter().chain(&ways_past.accept_loss).map(|way| format!(", past {way}"));
+    call.note = format!("{state:?}{}", ways.collect::<String>()).to_lowercase();
     served.set_target(state, ways_past)?;
     served.settle();
     Ok(served.status())
@@ -169,7 +204,8 @@ fn set_state(call: &mut Call, Json(SetState { state, ways_past }): Json<SetState
 
 fn upgrade(call: &mut Call, Json(Upgrade { drop_state, dry_run }): Json<Upgrade>) -> Result<Changed> {
     let change = Change { plugins: Plugins::Latest, drop_state, dry_run, ..Change::default() };
-    call.pipeline()?.change(change, |latest| Ok(latest.clone()))
+    let changed = call.pipeline()?.change(change, |latest| Ok(latest.clone()));
+    noted(call, changed)
 }
 
 fn savepoint(call: &Call, deletes: bool) -> Result<Savepoint> {
@@ -181,7 +217,9 @@ fn savepoint(call: &Call, deletes: bool) -> Result<Savepoint> {
 }
 
 fn change_offsets(call: &mut Call, Json(request): Json<ChangeOffsets>) -> Result<OffsetsChanged> {
-    Ok(call.pipeline()?.change_offsets(&request.read()?, request.dry_run, false)?.into())
+    let changed = OffsetsChanged::from(call.pipeline()?.change_offsets(&request.read()?, request.dry_run, false)?);
+    call.note = changed.restore_point.as_ref().map_or("dry run".into(), |id| format!("restore point {id}"));
+    Ok(changed)
 }
 
 fn show_letters(call: &mut Call, (): ()) -> Result<Vec<DeadLetter>> {

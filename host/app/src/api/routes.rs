@@ -1,13 +1,13 @@
 //! Declares each call once, for both the router and the OpenAPI document.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
     Json, Router,
-    body::{Bytes, to_bytes},
+    body::{Bytes, HttpBody, to_bytes},
     extract::{Path, Request, rejection::PathRejection},
-    http::{Method, StatusCode, header},
+    http::{Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
     routing::{MethodFilter, on},
 };
@@ -15,27 +15,43 @@ use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
+use weir_core::pipeline::is_plain_name;
 use weir_io::Fault;
 
-use super::{Refusal, guard};
-use crate::serve::{Served, Supervisor};
+use super::Refusal;
+use crate::{
+    files::Explained,
+    http::{Caller, Error},
+    log::AUDIT,
+    serve::{Served, Supervisor},
+};
 
-/// Each call has a thread from the pool that checkpoints are written on, so most of that must stay free.
+/// For a body to arrive.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// Each call has a thread, and may have a large body.
 static ROOM: Semaphore = Semaphore::const_new(128);
 
 pub struct Call {
     pub supervisor: Arc<Supervisor>,
+    pub caller: Caller,
     path: HashMap<String, String>,
     query: Vec<(String, String)>,
     /// Of the reply. It starts as the first that the route declares.
     pub status: u16,
     /// The path of what was created.
     pub location: Option<String>,
+    /// What the log is to say of a change, besides its path. It has no secret.
+    pub note: String,
 }
 
 impl Call {
     pub fn part(&self, name: &str) -> &str {
         &self.path[name]
+    }
+
+    /// For a call whose body names the pipeline.
+    pub fn concerns(&mut self, pipeline: String) {
+        self.path.insert("name".into(), pipeline);
     }
 
     pub fn pipeline(&self) -> Result<Arc<Served>> {
@@ -44,6 +60,22 @@ impl Call {
 
     pub fn query(&self, name: &str) -> impl Iterator<Item = &str> {
         self.query.iter().filter(move |(own, _)| own == name).map(|(_, value)| &**value)
+    }
+
+    fn respond(&self, reply: Vec<u8>) -> Response {
+        let location = self.location.as_ref().map(|path| [(header::LOCATION, format!("{}{path}", self.caller.origin))]);
+        let status = StatusCode::from_u16(self.status).expect("a valid code");
+        match &*reply {
+            b"null" => (status, location, ()).into_response(),
+            _ => (status, location, [(header::CONTENT_TYPE, "application/json")], reply).into_response(),
+        }
+    }
+
+    fn audit(&self, head: &Parts, status: StatusCode) {
+        let pipeline = self.path.get("name").filter(|name| is_plain_name(name));
+        let (user, from) = (self.caller.name.as_deref().unwrap_or("anonymous"), self.caller.address.ip());
+        let note = if self.note.is_empty() { String::new() } else { format!(" ({:.2000})", self.note) };
+        tracing::info!(target: AUDIT, pipeline, user, "{} {} from {from}: {status}{note}", head.method, head.uri.path());
     }
 
     pub fn flag(&self, name: &str) -> bool {
@@ -94,17 +126,6 @@ impl Input for Wasm {
     fn describe(_: &mut SchemaGenerator) -> Option<Value> {
         Some(json!({"application/wasm": {}}))
     }
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Error {
-    error_code: u16,
-    message: String,
-}
-
-fn error(error_code: u16, message: impl std::fmt::Display) -> Response {
-    let status = StatusCode::from_u16(error_code).expect("a valid code");
-    (status, Json(Error { error_code, message: format!("{message:#}") })).into_response()
 }
 
 pub struct Routes {
@@ -178,8 +199,8 @@ impl Routes {
             "components": {"schemas": self.schemas.take_definitions(true)},
         });
         self.route(Method::GET, "/openapi.json", move || std::future::ready(Json(document.clone())));
-        let router = self.router.fallback(async || error(404, "there is no such path; /openapi.json lists them"));
-        router.method_not_allowed_fallback(async || error(405, "this path does not take that method"))
+        let router = self.router.fallback(async || Error::new(404, "there is no such path; /openapi.json lists them"));
+        router.method_not_allowed_fallback(async || Error::new(405, "this path does not take that method"))
     }
 }
 
@@ -189,46 +210,45 @@ async fn answer<I: Input, O: Serialize + 'static>(
     parts: Result<Path<HashMap<String, String>>, PathRejection>,
     request: Request,
     handler: fn(&mut Call, I) -> Result<O>,
-) -> Response {
-    let (head, body) = request.into_parts();
-    if let Some(objection) = guard::objection(&head.headers) {
-        return error(403, objection);
+) -> Result<Response, Error> {
+    let (mut head, body) = request.into_parts();
+    let Path(path) = parts.map_err(|_| Error::new(400, "the path is not UTF-8"))?;
+    if !head.method.is_safe() && supervisor.surroundings.is_closing() {
+        return Err(Error::new(503, "the host is stopping"));
     }
-    let Ok(Path(path)) = parts else { return error(400, "the path is not UTF-8") };
-    let Ok(room) = ROOM.try_acquire() else { return error(429, "too many calls are being served") };
-    let Ok(body) = to_bytes(body, I::MOST_BYTES).await else {
-        return error(
-            413,
-            format_args!("the body is cut short, or larger than the limit of {} MiB", I::MOST_BYTES >> 20),
-        );
+    let room = ROOM.try_acquire().map_err(|_| Error::new(429, "too many calls are being served"))?;
+    let too_large = || {
+        Error::new(413, format_args!("the body is cut short, or larger than the limit of {} MiB", I::MOST_BYTES >> 20))
     };
+    if body.size_hint().lower() > I::MOST_BYTES as u64 {
+        return Err(too_large());
+    }
+    let body = tokio::time::timeout(PATIENCE, to_bytes(body, I::MOST_BYTES)).await;
+    let body = body.map_err(|_| Error::new(408, "the body took too long"))?.map_err(|_| too_large())?;
     let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-    let mut call = Call { supervisor, path, query, status, location: None };
+    let caller = head.extensions.remove().expect("the guard has let it in");
+    let mut call = Call { supervisor, caller, path, query, status, location: None, note: String::new() };
+    // This runs to its end even if the caller hangs up, so each change is logged.
     let handled = tokio::task::spawn_blocking(move || {
         let _room = room;
-        let reply = serde_json::to_vec(&handler(&mut call, I::read(body)?)?)?;
-        anyhow::Ok((call, reply))
-    });
-    let response = match handled.await {
-        Ok(Ok((Call { status, location, .. }, reply))) => {
-            let host = head.headers[header::HOST].to_str().unwrap_or_default();
-            let location = location.map(|path| [(header::LOCATION, format!("http://{host}{path}"))]);
-            let status = StatusCode::from_u16(status).expect("a valid code");
-            match &*reply {
-                b"null" => (status, location, ()).into_response(),
-                _ => (status, location, [(header::CONTENT_TYPE, "application/json")], reply).into_response(),
-            }
+        let reply = I::read(body).and_then(|input| Ok(serde_json::to_vec(&handler(&mut call, input)?)?));
+        let response = reply.map_or_else(|failure| refusal(failure).into_response(), |reply| call.respond(reply));
+        if !head.method.is_safe() {
+            call.audit(&head, response.status());
         }
-        Ok(Err(failure)) => match (failure.downcast_ref(), failure.downcast_ref()) {
-            (Some(Refusal::NotFound(_)), _) => error(404, failure),
-            (Some(Refusal::Conflict(_)), _) => error(409, failure),
-            (None, Some(Fault::Passing(_))) => error(503, failure),
-            (None, _) => error(400, failure),
-        },
-        Err(_) => error(500, "Weir itself failed; please report the panic in its log"),
+        response
+    });
+    handled.await.map_err(|_| Error::new(500, "Weir itself failed; please report the panic in its log"))
+}
+
+fn refusal(failure: anyhow::Error) -> Error {
+    let status = match (failure.downcast_ref(), failure.downcast_ref()) {
+        (Some(Refusal::NotFound(_)), _) => 404,
+        (Some(Refusal::Conflict(_)), _) => 409,
+        (Some(Refusal::Busy(_)), _) => 429,
+        (None, Some(Fault::Passing(_))) => 503,
+        (None, _) => 400,
     };
-    if head.method != Method::GET {
-        tracing::info!("{} {}: {}", head.method, head.uri.path(), response.status());
-    }
-    response
+    let (line, column) = failure.downcast_ref().and_then(|explained: &Explained| explained.place).unzip();
+    Error { line, column, ..Error::new(status, failure) }
 }

@@ -1,4 +1,4 @@
-//! What Connect says of a worker itself: its version, its health and its loggers.
+//! What Connect says of a worker itself: its version and its loggers.
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
@@ -27,12 +27,6 @@ struct ServerInfo {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Health {
-    status: &'static str,
-    message: &'static str,
-}
-
-#[derive(Serialize, JsonSchema)]
 struct Logger {
     level: String,
     last_modified: Option<i64>,
@@ -53,9 +47,6 @@ pub fn add(routes: &mut Routes) {
             commit: "unknown",
             kafka_cluster_id,
         })
-    });
-    routes.add("GET /health", &[200], "Whether the host takes requests", |_, ()| {
-        Ok(Health { status: "healthy", message: "The host is ready for requests." })
     });
     routes.add("GET /admin/loggers", &[200], "The loggers", |_, ()| Ok(BTreeMap::from([(ROOT, root())])));
     routes.add("GET /admin/loggers/{logger}", &[200], "One logger", |call, ()| {
@@ -78,8 +69,10 @@ fn root() -> Logger {
 fn set_level(call: &mut Call, Json(request): Json<SetLevel>) -> Result<Option<Vec<&'static str>>> {
     let level = request.level.filter(|level| !level.is_empty()).context("the body has no `level`")?;
     let unknown = |_| Refusal::NotFound("expected the level OFF, FATAL, ERROR, WARN, INFO, DEBUG or TRACE".into());
+    let level_name = level.to_uppercase();
     let level = level.to_lowercase().replace("fatal", "error").parse().map_err(unknown)?;
     let affected = Vec::from_iter(call.part("logger").eq_ignore_ascii_case(ROOT).then_some(ROOT));
+    call.note = level_name;
     affected.iter().for_each(|_| log::set_level(level));
     if call.query("scope").any(|scope| scope.eq_ignore_ascii_case("cluster")) {
         call.status = 204;

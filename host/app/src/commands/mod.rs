@@ -2,12 +2,14 @@ pub mod change;
 pub mod check;
 pub mod control;
 pub mod dlq;
+pub mod doctor;
 pub mod help_files;
 pub mod offsets;
 pub mod plugin;
 pub mod run;
 pub mod savepoint;
 pub mod serve;
+pub mod state;
 pub mod status;
 pub mod try_file;
 
@@ -39,4 +41,23 @@ fn or_dash(value: Option<impl ToString>) -> String {
 /// Text from a record or a plugin, with nothing that a terminal would act on.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
+}
+
+/// The same for a message that may have several lines.
+pub fn printable_lines(text: &str) -> String {
+    text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
+}
+
+/// Prints a reply as JSON, or else in words.
+pub fn print<T: serde::Serialize>(
+    as_json: bool,
+    reply: &T,
+    in_words: impl FnOnce(&T, &mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let mut words = Vec::new();
+    let text = match as_json {
+        true => format!("{:#}\n", serde_json::to_value(reply)?),
+        false => in_words(reply, &mut words).map(|()| printable_lines(&String::from_utf8_lossy(&words)))?,
+    };
+    Ok(io::stdout().write_all(text.as_bytes())?)
 }

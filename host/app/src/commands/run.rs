@@ -6,10 +6,21 @@ use std::{
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
-use weir_engine::run::{Ending, Handle, Options, Until, Upgrade, Upgraded};
+use weir_engine::{
+    Host,
+    run::{Ending, Handle, Options, Phase, Until, Upgrade, Upgraded},
+};
 
 use super::savepoint::Origin;
-use crate::{files::PipelineFile, serve::WaysPast, settings::Settings, signals::stop_on_signal, summary};
+use crate::{
+    files::PipelineFile,
+    http::{AccessFlags, Server},
+    serve::WaysPast,
+    settings::Settings,
+    signals::stop_on_signal,
+    summary,
+    watch::metrics::{self, Subject},
+};
 
 pub const COLD_SWAP: &str =
     "--plugin-memory had no room for two copies of the state, so it was restored shard by shard in the pause";
@@ -34,11 +45,23 @@ pub struct Args {
     /// Go on without this operator's state if it was removed, or changed so that it cannot keep it; repeatable
     #[arg(long, value_name = "ID")]
     drop_state: Vec<String>,
+    /// Serve /metrics and /health here. Off loopback it takes --users
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    #[command(flatten)]
+    access: AccessFlags,
 }
 
 pub fn run(settings: &Settings, args: Args) -> Result<()> {
     let (started, file) = (Instant::now(), PipelineFile::read(&args.pipeline)?);
     let (host, handle) = (settings.host()?, Arc::new(Handle::default()));
+    if let Some(listen) = &args.listen {
+        Server::bind(listen, args.access.or(&settings.serve.access))?.start(probes(
+            &host,
+            &file.pipeline.name,
+            &handle,
+        ))?;
+    }
     let until = match (args.until_end, args.drain) {
         (_, true) => Until::Drained,
         (true, _) => Until::End,
@@ -73,6 +96,16 @@ pub fn run(settings: &Settings, args: Args) -> Result<()> {
         summary::print(&file.pipeline, outcome, started.elapsed(), &handle.tally())?;
     }
     ending.map(drop).map_err(|error| file.explain(error))
+}
+
+fn probes(host: &Host, name: &str, handle: &Arc<Handle>) -> axum::Router {
+    let (library, name, handle) = (host.library.clone(), name.to_owned(), handle.clone());
+    let own = handle.clone();
+    let unready = move || (own.status().phase != Phase::Running).then_some("The pipeline is not running.");
+    crate::api::probes::router(unready, move || {
+        let (name, state) = (name.clone(), handle.status().phase.into());
+        metrics::render(&library, [Subject { name, state, handle: Some(handle.clone()), upgrade_failed: false }])
+    })
 }
 
 /// Listens from now on. Each SIGHUP swaps to the file and the plugins as they are then.

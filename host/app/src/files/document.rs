@@ -17,6 +17,12 @@ use super::{
 };
 
 const MAX_BYTES: usize = 1 << 20;
+/// These hold for the tree with each alias written out.
+const MAX_DEPTH: usize = 64;
+const MAX_NODES: usize = 50_000;
+const MAX_EXPANDED_BYTES: usize = 4 << 20;
+/// Of all the keys that lead to a part, which is kept for each part.
+const MAX_PATH_BYTES: usize = 1024;
 
 pub struct Document {
     name: String,
@@ -27,35 +33,57 @@ pub struct Document {
     /// By path. A member's place is its key's.
     places: HashMap<Vec<String>, Location>,
     pub secrets: Secrets,
+    shows_source: bool,
 }
 
-/// A mistake, and the words that show it at its line.
+/// The words that show a mistake at its line.
 #[derive(Debug, thiserror::Error)]
 #[error("{words}")]
 pub struct Explained {
-    pub mistake: Mistake,
+    /// None if it is in the YAML itself.
+    pub mistake: Option<Mistake>,
+    /// The line and the column, from 1.
+    pub place: Option<(u64, u64)>,
     words: String,
 }
 
 impl Document {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
+        Self::open(path, true)
+    }
+
+    /// For a file that may have a secret on any line, so that no message shows one.
+    pub fn read_private(path: &Path) -> anyhow::Result<Self> {
+        Self::open(path, false)
+    }
+
+    fn open(path: &Path, shows_source: bool) -> anyhow::Result<Self> {
         let name = path.display().to_string();
         let text = read_text(path).context(name.clone())?;
-        Self::new(name, &text, Access::Any(path.parent().unwrap_or(Path::new("")).to_owned()))
+        Self::of(name, &text, Access::Any(path.parent().unwrap_or(Path::new("")).to_owned()), shows_source)
     }
 
     /// `name` is for messages.
     pub fn new(name: String, text: &str, access: Access) -> anyhow::Result<Self> {
+        Self::of(name, text, access, true)
+    }
+
+    fn of(name: String, text: &str, access: Access, shows_source: bool) -> anyhow::Result<Self> {
         ensure!(text.len() <= MAX_BYTES, "{name} is larger than the limit of 1 MiB");
         let text = text.trim_start_matches('\u{feff}');
         let (secrets, masked) = Secrets::new(access, text);
-        let mut document = Self { name, text: masked, root: Value::Null, places: HashMap::new(), secrets };
+        let mut document =
+            Self { name, text: masked, root: Value::Null, places: HashMap::new(), secrets, shows_source };
 
         let mut options = serde_saphyr::Options::default();
         (options.strict_booleans, options.leading_zero_numbers_as_strings, options.with_snippet) = (true, true, false);
+        let budget = options.budget.get_or_insert_default();
+        (budget.max_depth, budget.max_nodes, budget.max_total_scalar_bytes) =
+            (MAX_DEPTH, MAX_NODES, MAX_EXPANDED_BYTES);
         let tree: Spanned<Node> = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
             let message = error.render_with_formatter(&UserMessageFormatter);
-            anyhow::Error::msg(document.report(error.location(), &format!("not valid YAML: {message}")))
+            let words = document.report(error.location(), &format!("not valid YAML: {message}"));
+            Explained { mistake: None, place: error.location().and_then(numbers), words }
         })?;
         document.root =
             document.take_in(tree.value, tree.referenced, Vec::new()).map_err(|mistake| document.explain(&mistake))?;
@@ -76,18 +104,23 @@ impl Document {
             "" => self.report(place.copied(), message),
             path => self.report(place.copied(), &format!("{path}: {message}")),
         };
-        Explained { mistake: Mistake::new(path, self.secrets.hide(message)), words }.into()
+        let mistake = Some(Mistake::new(path, self.secrets.hide(message)));
+        Explained { mistake, place: place.copied().and_then(numbers), words }.into()
     }
 
     fn report(&self, place: Option<Location>, message: &str) -> String {
         const SHOWN: usize = 200;
         let (name, message) = (&self.name, self.secrets.hide(message));
-        let Some((line, column)) =
-            place.map(|place| (place.line() as usize, place.column() as usize)).filter(|place| place.0 > 0)
+        let Some((line, column)) = place.and_then(numbers).map(|(line, column)| (line as usize, column as usize))
         else {
             return format!("{name}: {message}");
         };
-        match self.text.lines().nth(line - 1).filter(|text| text.len() <= SHOWN && !text.trim().is_empty()) {
+        match self
+            .text
+            .lines()
+            .nth(line - 1)
+            .filter(|text| self.shows_source && text.len() <= SHOWN && !text.trim().is_empty())
+        {
             Some(text) => {
                 let (text, margin) = (text.replace(char::is_control, " "), " ".repeat(line.to_string().len()));
                 format!("{name}:{line}:{column}: {message}\n {line} | {text}\n {margin} | {:>column$}", "^")
@@ -118,6 +151,10 @@ impl Document {
     }
 
     fn take_in(&mut self, node: Node, place: Location, path: Vec<String>) -> Result<Value> {
+        if path.iter().map(String::len).sum::<usize>() > MAX_PATH_BYTES {
+            let why = format!("the keys that lead to a part of it are longer than the limit of {MAX_PATH_BYTES} bytes");
+            return Err(Mistake::new(&path[..path.len() - 1], why));
+        }
         self.places.insert(path.clone(), place);
         let below = |key: &str| [&path[..], &[key.to_owned()]].concat();
         if let Node::Scalar(value) = &node {
@@ -143,6 +180,10 @@ impl Document {
             }
         }
     }
+}
+
+fn numbers(place: Location) -> Option<(u64, u64)> {
+    (place.line() > 0).then(|| (place.line(), place.column()))
 }
 
 /// A small text file, without its byte order mark.

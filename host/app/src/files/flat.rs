@@ -238,7 +238,7 @@ fn escape(name: &str) -> String {
 
 /// Moves a mistake in the tree to the key that it came from, or that is missing.
 pub fn explain(config: &Flat, error: anyhow::Error) -> anyhow::Error {
-    let Some(Explained { mistake, .. }) = error.downcast_ref() else { return error };
+    let Some(Explained { mistake: Some(mistake), .. }) = error.downcast_ref() else { return error };
     let missing = mistake
         .message
         .strip_prefix("the key `")

@@ -5,7 +5,7 @@ use std::path::Path;
 use weir_core::format::{Format, GivenSchema, SchemaText, Side};
 use weir_io::registry::MOST_REFERENCES;
 
-use super::{Document, Result, Setting, read_text};
+use super::{Document, Result, Setting};
 
 pub const KEYS: [&str; 6] = ["format", "schema", "message", "key_format", "key_schema", "key_message"];
 
@@ -23,24 +23,21 @@ pub fn schema(setting: Setting, document: &Document) -> Result<SchemaText> {
     if text.contains(['{', '[', '"', '\n']) {
         return Ok(SchemaText { text, ..Default::default() });
     }
-    let on_host =
-        || setting.mistake("a pipeline sent to a host cannot read its files: write the schema out here, after `|`");
-    let path = document.secrets.folder().ok_or_else(on_host)?.join(text.trim());
+    let path = Path::new(text.trim());
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    read(path.parent().unwrap_or(&path), &name, &mut 0).map_err(|why| setting.mistake(why))
+    read(document, path.parent().unwrap_or(path), &name, &mut 0).map_err(|why| setting.mistake(why))
 }
 
 /// Imports start at the folder of the schema itself.
-fn read(folder: &Path, name: &str, count: &mut usize) -> std::result::Result<SchemaText, String> {
+fn read(document: &Document, folder: &Path, name: &str, count: &mut usize) -> std::result::Result<SchemaText, String> {
     *count += 1;
     if *count > MOST_REFERENCES {
         return Err(format!("it has over {MOST_REFERENCES} imports, or {name} imports itself"));
     }
-    let path = folder.join(name);
-    let text = read_text(&path).map_err(|error| format!("the file {} cannot be read: {error}", path.display()))?;
+    let text = document.secrets.read_file(&folder.join(name))?;
     let imports = weir_formats::schema::imports(&text)
         .iter()
-        .map(|import| read(folder, import, count))
+        .map(|import| read(document, folder, import, count))
         .collect::<std::result::Result<_, _>>()?;
     Ok(SchemaText { name: name.to_owned(), text, imports, registered: None })
 }

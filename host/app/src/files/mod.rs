@@ -11,10 +11,11 @@ mod tables;
 
 use std::{path::Path, sync::Arc};
 
-pub use document::{Document, read_text};
+pub use document::{Document, Explained, read_text};
 use flat::Flat;
 pub use pipeline::start;
-pub use secrets::{Access, mask};
+use secrets::MASK;
+pub use secrets::{Access, Grants, mask};
 use serde::{Deserialize, Serialize};
 pub use setting::Setting;
 use weir_core::pipeline::{Mistake, Pipeline};
@@ -39,11 +40,37 @@ impl Definition {
     fn document(&self, access: Access) -> anyhow::Result<Document> {
         match self {
             Self::File { name, text } => Document::new(name.clone(), text, access),
-            Self::Config(config) => {
-                Document::new("the config".into(), &format!("{:#}\n", flat::to_tree(config)?), access)
-                    .map_err(|error| flat::explain(config, error))
+            Self::Config(config) => Document::new("the config".into(), &self.source()?, access)
+                .map_err(|error| flat::explain(config, error)),
+        }
+    }
+
+    /// As a file, with any passwords that are written out in it.
+    fn source(&self) -> anyhow::Result<String> {
+        match self {
+            Self::File { text, .. } => Ok(text.clone()),
+            Self::Config(config) => Ok(format!("{:#}\n", flat::to_tree(config)?)),
+        }
+    }
+
+    /// For a file that was edited from this one's [`text`](Self::text): a masked line that is as it was gets its
+    /// password back.
+    pub fn unmask(&self, edited: &str) -> anyhow::Result<String> {
+        let (shown, source) = (self.text().unwrap_or_default(), self.source()?);
+        let mut masked: Vec<_> =
+            shown.lines().zip(source.lines()).filter(|(shown, own)| shown.contains(MASK) && shown != own).collect();
+        let mut unmasked = String::new();
+        for (index, line) in edited.split_inclusive('\n').enumerate() {
+            let bare = line.trim_end_matches(['\r', '\n']);
+            match masked.iter().position(|(shown, _)| *shown == bare) {
+                Some(place) => unmasked.extend([masked.remove(place).1, &line[bare.len()..]]),
+                None if bare.contains(&format!(":{MASK}@")) && !source.contains(bare) => {
+                    anyhow::bail!("line {} has changed and has a masked password: write the password again", index + 1)
+                }
+                None => unmasked.push_str(line),
             }
         }
+        Ok(unmasked)
     }
 
     /// As checkpoints have it.

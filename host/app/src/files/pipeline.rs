@@ -293,7 +293,7 @@ fn foreign_offsets(setting: Setting) -> Result<ForeignOffsets> {
 }
 
 pub fn redis_url(url: Setting) -> Result<String> {
-    weir_io::redis::Redis::new(&url.text()?).map_err(|why| url.mistake(why)).and(url.text())
+    weir_io::redis::Redis::new(&url.text()?, Default::default()).map_err(|why| url.mistake(why)).and(url.text())
 }
 
 fn time(setting: Setting) -> Result<TimeRules> {

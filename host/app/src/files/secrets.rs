@@ -1,25 +1,41 @@
 //! Resolves `${env:NAME}` and `${file:PATH}`, and keeps what they give out of messages.
 
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use weir_core::{pipeline::Mistake, table::is_secret};
+use weir_io::bounds::Bounds;
 
 use super::{Result, document::read_text};
 
 pub const MASK: &str = "***";
 /// Hiding a shorter value would garble a message, and show the value by where it did.
 const SHORTEST_HIDDEN: usize = 4;
+const SENTINEL_PASSWORD: &str = "sentinel_password=";
 
 /// Which secrets a file may refer to.
 #[derive(Clone)]
 pub enum Access {
     /// Any, for the user's own file. A relative path starts at this folder.
     Any(PathBuf),
-    /// Only these variables, for a pipeline that came through the API.
-    Variables(Vec<String>),
+    /// For a pipeline that came through the API.
+    Granted(Arc<Grants>),
     /// References stay as they are.
     Unresolved,
+}
+
+/// What a host lets the users of its API reach.
+pub struct Grants {
+    pub variables: Vec<String>,
+    /// To read.
+    pub files: Bounds,
+    /// To write tables and savepoints in.
+    pub locations: Bounds,
+    /// To start from.
+    pub savepoints: Bounds,
 }
 
 pub struct Secrets {
@@ -52,7 +68,16 @@ impl Secrets {
                 },
             );
         }
-        (Self { access, values, holders: Vec::new() }, parts.join("://"))
+        let text = parts.join("://");
+        let mut parts = text.split(SENTINEL_PASSWORD);
+        let masked = parts.next().unwrap_or_default().to_owned();
+        let masked = parts.fold(masked, |masked, part| {
+            let end = part.find(|own: char| own.is_whitespace() || "&\"',}".contains(own)).unwrap_or(part.len());
+            let (password, rest) = part.split_at(if part.starts_with("${") { 0 } else { end });
+            values.push((password.to_owned(), MASK.to_owned()));
+            format!("{masked}{SENTINEL_PASSWORD}{}{rest}", if password.is_empty() { "" } else { MASK })
+        });
+        (Self { access, values, holders: Vec::new() }, masked)
     }
 
     /// The text with each reference replaced. `$${` stands for `${`.
@@ -72,16 +97,13 @@ impl Secrets {
                 || Mistake::new(path, "expected ${env:NAME} or ${file:PATH}; for the characters themselves, write $${");
             let (reference, rest) = after.split_once('}').ok_or_else(bad)?;
             let value = match (reference.split_once(':').ok_or_else(bad)?, &self.access) {
-                (("env", name), Access::Variables(allowed)) if !allowed.iter().any(|allowed| allowed == name) => {
+                (("env", name), Access::Granted(grants)) if !grants.variables.iter().any(|allowed| allowed == name) => {
                     Err(format!("the host does not offer the variable {name}: start it with --allow-env {name}"))
                 }
                 (("env", name), _) => std::env::var(name).map_err(|_| format!("the variable {name} is not set")),
-                (("file", _), Access::Variables(_)) => {
-                    Err("a pipeline sent to a host cannot read its files: use ${env:NAME}, and --allow-env".into())
+                (("file", file), _) => {
+                    self.read_file(Path::new(file)).map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
                 }
-                (("file", file), Access::Any(folder)) => read_text(&folder.join(file))
-                    .map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
-                    .map_err(|error| format!("the file {file} cannot be read: {error}")),
                 _ => return Err(bad()),
             };
             let value = value.map_err(|why| Mistake::new(path, why))?;
@@ -97,9 +119,21 @@ impl Secrets {
         self.values.push((secret.to_owned(), MASK.to_owned()));
     }
 
-    /// Where a relative path starts. None if the pipeline may not read files.
-    pub fn folder(&self) -> Option<&std::path::Path> {
-        if let Access::Any(folder) = &self.access { Some(folder) } else { None }
+    /// One that the file refers to.
+    pub fn read_file(&self, path: &Path) -> std::result::Result<String, String> {
+        let path = match &self.access {
+            Access::Any(folder) => folder.join(path),
+            Access::Granted(grants) => {
+                grants.files.check(&path.to_string_lossy()).map(|()| path.to_owned()).map_err(|why| why.to_string())?
+            }
+            Access::Unresolved => return Err("no file can be read here".into()),
+        };
+        read_text(&path).map_err(|error| format!("the file {} cannot be read: {error}", path.display()))
+    }
+
+    /// Where its tables may be.
+    pub fn locations(&self) -> Bounds {
+        if let Access::Granted(grants) = &self.access { grants.locations.clone() } else { Bounds::default() }
     }
 
     /// Whether a setting at or below this path may hold a secret.

@@ -24,7 +24,9 @@ pub fn sink(setting: Setting, pipeline: &str, document: &Document) -> Result<Sin
         (Some(first), Some(second)) => keys.required(first, |own| {
             Err(own.mistake(format!("a sink is `{first}` or `{second}`: start each with its own `- `")))
         })?,
-        (Some("iceberg"), _) => (None, Target::Table(Box::new(keys.required("iceberg", tables::iceberg)?))),
+        (Some("iceberg"), _) => {
+            (None, Target::Table(Box::new(keys.required("iceberg", |setting| tables::iceberg(setting, document))?)))
+        }
         (Some("redis"), _) => with_topic(keys.required("redis", |setting| redis(setting, pipeline))?),
         _ => with_topic(keys.required("kafka", |setting| kafka(setting, document))?),
     };

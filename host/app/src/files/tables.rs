@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use weir_core::table::TableSink;
 
-use super::{Result, Setting};
+use super::{Document, Result, Setting};
 
 /// What a SQL catalog's columns hold.
 const LONGEST_NAME: usize = 255;
 
-pub fn iceberg(setting: Setting) -> Result<TableSink> {
+pub fn iceberg(setting: Setting, document: &Document) -> Result<TableSink> {
     let keys =
         setting.clone().keys(&["table", "catalog", "mode", "key", "evolve", "schema", "partition_by", "properties"])?;
     let (namespace, name) = keys.required("table", name)?;
@@ -32,7 +32,7 @@ pub fn iceberg(setting: Setting) -> Result<TableSink> {
         namespace,
         name,
     };
-    weir_lake::check(&sink).map_err(|mistake| mistake.within(&setting.path))?;
+    weir_lake::check(&sink, &document.secrets.locations()).map_err(|mistake| mistake.within(&setting.path))?;
     Ok(sink)
 }
 

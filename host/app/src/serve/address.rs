@@ -4,7 +4,6 @@ use std::{
     env,
     fs::{self, File, TryLockError},
     io::Write,
-    net::SocketAddr,
     path::PathBuf,
     thread,
     time::Duration,
@@ -34,7 +33,7 @@ impl Address {
     }
 
     /// Makes this process the only host of these pipelines, for as long as the result is open.
-    pub fn lock(&self, address: SocketAddr) -> Result<File> {
+    pub fn lock(&self, url: &str) -> Result<File> {
         let open = || {
             self.0.parent().into_iter().try_for_each(fs::create_dir_all)?;
             File::options().create(true).append(true).open(&self.0)
@@ -48,7 +47,7 @@ impl Address {
             );
         }
         file.set_len(0)?;
-        write!(file, "{address}")?;
+        write!(file, "{url}")?;
         Ok(file)
     }
 

@@ -17,6 +17,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
+    thread,
 };
 
 pub use address::Address;
@@ -32,12 +33,17 @@ use weir_engine::{Host, lock};
 
 use crate::{
     api::Refusal,
-    files::{Access, Definition, PipelineFile},
+    files::{Access, Definition, Grants, PipelineFile},
+    http::Server,
+    log::journal,
+    watch,
 };
 
 pub struct Supervisor {
     pub surroundings: Arc<Surroundings>,
     pipelines: Mutex<BTreeMap<String, Arc<Served>>>,
+    /// Held while one is stored and started, which must not hold up those who only look.
+    adding: Mutex<()>,
 }
 
 /// What all of a host's pipelines share.
@@ -45,24 +51,28 @@ pub struct Surroundings {
     pub host: Host,
     pub address: SocketAddr,
     registry: Registry,
-    allowed_variables: Vec<String>,
+    pub grants: Arc<Grants>,
     is_closing: AtomicBool,
     _lock: std::fs::File,
 }
 
 impl Surroundings {
     pub fn read(&self, definition: &Definition) -> Result<PipelineFile> {
-        PipelineFile::from_definition(definition, Access::Variables(self.allowed_variables.clone()))
+        PipelineFile::from_definition(definition, Access::Granted(self.grants.clone()))
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(SeqCst)
     }
 }
 
 impl Supervisor {
     /// Starts the pipelines that the state store's last host had.
-    pub fn start(host: Host, address: SocketAddr, allowed_variables: Vec<String>) -> Result<Self> {
+    pub fn start(host: Host, server: &Server, grants: Grants) -> Result<Arc<Self>> {
         let registry = Registry::of(&host.state, host.workers.io())?;
-        let (_lock, entries) = (Address::of(&host.state)?.lock(address)?, registry.read_all()?);
-        let is_closing = AtomicBool::new(false);
-        let surroundings = Arc::new(Surroundings { host, address, registry, allowed_variables, is_closing, _lock });
+        let (_lock, entries) = (Address::of(&host.state)?.lock(&server.url())?, registry.read_all()?);
+        let (address, grants, is_closing) = (server.address, Arc::new(grants), AtomicBool::new(false));
+        let surroundings = Arc::new(Surroundings { host, address, registry, grants, is_closing, _lock });
         let mut pipelines = BTreeMap::new();
         for (name, entry) in entries {
             match entry {
@@ -70,7 +80,15 @@ impl Supervisor {
                 Err(error) => tracing::error!("{name} is left out until it is applied again: {error:#}"),
             }
         }
-        Ok(Self { surroundings, pipelines: Mutex::new(pipelines) })
+        let supervisor = Arc::new(Self { surroundings, pipelines: Mutex::new(pipelines), adding: Mutex::default() });
+        let own = supervisor.clone();
+        thread::Builder::new().name("trends".into()).spawn(move || {
+            loop {
+                own.all().iter().for_each(|served| served.tick());
+                thread::sleep(watch::TICK);
+            }
+        })?;
+        Ok(supervisor)
     }
 
     pub fn all(&self) -> Vec<Arc<Served>> {
@@ -90,19 +108,20 @@ impl Supervisor {
     }
 
     fn add(&self, name: &str, entry: Entry) -> Result<Arc<Served>> {
-        let mut pipelines = lock(&self.pipelines);
-        if pipelines.contains_key(name) {
+        let _adding = lock(&self.adding);
+        if self.find(name).is_some() {
             return Err(Refusal::Conflict(format!("the pipeline {name} already exists")).into());
         }
         self.surroundings.registry.write(name, &entry)?;
         let served = Served::start(name.to_owned(), self.surroundings.clone(), entry)?;
-        pipelines.insert(name.to_owned(), served.clone());
+        lock(&self.pipelines).insert(name.to_owned(), served.clone());
         Ok(served)
     }
 
     /// Stops a pipeline and forgets it. What it has stored stays.
     pub fn delete(&self, name: &str) -> Result<()> {
         self.get(name)?.retire().context("deleting it")?;
+        journal::close(name);
         lock(&self.pipelines).remove(name);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, MutexGuard, atomic::Ordering::SeqCst},
+    sync::{Arc, Mutex, MutexGuard},
     thread,
     time::{Duration, Instant},
 };
@@ -24,7 +24,7 @@ use super::{
     Surroundings,
     entry::{Entry, Pending, Target},
 };
-use crate::{api::Refusal, signals::STOP_DEADLINE};
+use crate::{api::Refusal, log::journal, signals::STOP_DEADLINE, watch::Trend};
 
 /// The first and the longest pause before a pipeline that could not start is tried again.
 const BACK_OFF: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
@@ -51,6 +51,9 @@ pub struct Served {
     pub name: String,
     pub(super) surroundings: Arc<Surroundings>,
     entry: Mutex<Entry>,
+    /// Held while the entry is stored, which must not hold up those who only read it.
+    editing: Mutex<()>,
+    pub(super) trend: Mutex<Trend>,
     turn: Mutex<Turn>,
     /// None while it is stopped. A failed pipeline keeps its own.
     handle: Mutex<Option<Arc<Handle>>>,
@@ -68,8 +71,9 @@ pub(super) struct Turn {
 
 impl Served {
     pub(super) fn start(name: String, surroundings: Arc<Surroundings>, entry: Entry) -> Result<Arc<Self>> {
-        let (turn, handle, topics_reset_at) = Default::default();
-        let served = Arc::new(Self { name, surroundings, entry: Mutex::new(entry), turn, handle, topics_reset_at });
+        journal::open(&name);
+        let (entry, (editing, trend, turn, handle, topics_reset_at)) = (Mutex::new(entry), Default::default());
+        let served = Arc::new(Self { name, surroundings, entry, editing, trend, turn, handle, topics_reset_at });
         served.follow_target(&*served.turn()?)?;
         Ok(served)
     }
@@ -102,12 +106,12 @@ impl Served {
 
     /// Changes the entry, durably or not at all.
     pub(super) fn edit<T>(&self, edit: impl FnOnce(&mut Entry) -> T) -> Result<T> {
-        let mut entry = lock(&self.entry);
+        let (_editing, entry) = (lock(&self.editing), self.entry());
         let mut edited = entry.clone();
         let result = edit(&mut edited);
-        if edited != *entry {
+        if edited != entry {
             self.surroundings.registry.write(&self.name, &edited)?;
-            *entry = edited;
+            *lock(&self.entry) = edited;
         }
         Ok(result)
     }
@@ -200,7 +204,12 @@ impl Served {
     /// Why it has failed, or is trying again.
     pub fn trouble(&self) -> Option<String> {
         let (Phase::Failed(why) | Phase::Recovering(why)) = self.handle()?.status().phase else { return None };
-        Some(self.surroundings.read(&self.entry().latest().definition).map_or(why.clone(), |file| file.hide(&why)))
+        Some(self.hide(why))
+    }
+
+    /// A message without the pipeline's secrets.
+    pub(super) fn hide(&self, message: String) -> String {
+        self.surroundings.read(&self.entry().latest().definition).map_or(message.clone(), |file| file.hide(&message))
     }
 
     pub(super) fn follow_target(self: &Arc<Self>, turn: &Turn) -> Result<()> {
@@ -232,12 +241,12 @@ impl Served {
         }));
         handle.set_paused(is_paused);
         let mut slot = lock(&self.handle);
-        if self.surroundings.is_closing.load(SeqCst) {
+        if self.surroundings.is_closing() {
             return Err(Fault::passing("the host is stopping").into());
         }
         let own = handle.clone();
         thread::Builder::new().name("source".into()).spawn(move || {
-            let _span = tracing::error_span!("pipeline", name = %served.name).entered();
+            let _span = tracing::error_span!("pipeline", pipeline = served.name).entered();
             let ran = catch_unwind(AssertUnwindSafe(|| served.keep_running(&own, &ways_past)));
             own.enter(
                 match ran.unwrap_or_else(|_| Err(anyhow!("Weir itself failed; please report the panic in its log"))) {
@@ -285,8 +294,7 @@ impl Served {
         let noted = self.edit(|entry| match *event {
             Event::Committed { plan, on_trial } => entry.committed(plan, on_trial),
             Event::FellBack { plan, error } => {
-                let (why, file) = (error.to_string(), self.surroundings.read(&entry.latest().definition));
-                entry.fall_back(Some(plan), file.map_or(why.clone(), |file| file.hide(&why)));
+                entry.fall_back(Some(plan), self.hide(error.to_string()));
             }
         });
         // The next start finds the same again.

@@ -1,14 +1,25 @@
-use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::SocketAddr,
+    sync::{Arc, MutexGuard},
+};
 
 use anyhow::Result;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_core::{checkpoint::Manifest, plugin::PluginPin, time};
-use weir_engine::run::{Phase, Status};
+use weir_core::{checkpoint::Manifest, plugin::PluginPin, tally::Tally, time};
+use weir_engine::{
+    lock,
+    run::{Handle, Phase, Status},
+};
 
 use super::{Served, Target};
-use crate::{admin::Plugin, files::Definition};
+use crate::{
+    admin::Plugin,
+    files::Definition,
+    watch::{Activity, Trend, metrics::Subject, why_no_output},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
@@ -20,6 +31,23 @@ pub enum State {
     Restarting,
     Failed,
     Stopped,
+}
+
+impl State {
+    pub const ALL: [Self; 6] =
+        [Self::Starting, Self::Running, Self::Paused, Self::Restarting, Self::Failed, Self::Stopped];
+}
+
+impl From<Phase> for State {
+    fn from(phase: Phase) -> Self {
+        match phase {
+            Phase::Starting | Phase::Ended => Self::Starting,
+            Phase::Running => Self::Running,
+            Phase::Paused => Self::Paused,
+            Phase::Recovering(_) => Self::Restarting,
+            Phase::Failed(_) => Self::Failed,
+        }
+    }
 }
 
 impl fmt::Display for State {
@@ -35,8 +63,15 @@ pub struct PipelineStatus {
     pub target: Target,
     /// Why it has failed or is restarting.
     pub error: Option<String>,
+    /// The servers that it is waiting for. It goes on by itself.
+    pub waiting: Vec<String>,
+    /// Set if it has no fault, and yet has written nothing lately.
+    pub why_no_output: Option<String>,
     /// The offsets between the last checkpoint and the source's end.
     pub lag: Option<u64>,
+    /// In records a second over the last 5 s, committed or not.
+    pub rate_read: f64,
+    pub rate_written: f64,
     /// The id of the last checkpoint since it was started, and its time.
     pub checkpoint: Option<String>,
     pub checkpoint_time: Option<String>,
@@ -53,6 +88,9 @@ pub struct PipelineStatus {
     /// Set when that nears what they may use.
     pub memory_warning: Option<String>,
     pub operators: Vec<OperatorStatus>,
+    /// Only when one pipeline is asked for, and while it is neither stopped nor failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity: Option<Activity>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -88,16 +126,62 @@ impl Served {
     pub fn state(&self) -> State {
         match self.handle().filter(|_| self.target() != Target::Stopped).map(|handle| handle.status().phase) {
             None if self.target() == Target::Stopped => State::Stopped,
-            None | Some(Phase::Starting | Phase::Ended) => State::Starting,
-            Some(Phase::Running) => State::Running,
-            Some(Phase::Paused) => State::Paused,
-            Some(Phase::Recovering(_)) => State::Restarting,
-            Some(Phase::Failed(_)) => State::Failed,
+            phase => phase.unwrap_or_default().into(),
+        }
+    }
+
+    pub fn trend(&self) -> MutexGuard<'_, Trend> {
+        lock(&self.trend)
+    }
+
+    /// Of a run whose readings still move.
+    fn moving_handle(&self) -> Option<Arc<Handle>> {
+        self.handle().filter(|handle| !matches!(handle.status().phase, Phase::Failed(_) | Phase::Ended))
+    }
+
+    pub(super) fn tick(&self) {
+        self.trend().tick(self.moving_handle().as_deref());
+    }
+
+    pub fn metrics(&self) -> Subject {
+        let upgrade_failed = self.entry().failed_upgrade.is_some();
+        Subject { name: self.name.clone(), state: self.state(), handle: self.handle(), upgrade_failed }
+    }
+
+    /// With its activity.
+    pub fn full_status(&self) -> PipelineStatus {
+        let running = self.moving_handle().and_then(|handle| Some((handle.status().plan?, handle)));
+        let activity = running.map(|(plan, handle)| Activity::of(&plan, &handle.meter, &self.trend()));
+        PipelineStatus { activity, ..self.status() }
+    }
+
+    fn why_no_output(&self, state: State, handle: Option<&Handle>) -> Option<String> {
+        match (state, handle.and_then(|handle| Some((handle.status().plan?, handle)))) {
+            (State::Paused | State::Stopped, _) => {
+                Some(format!("It is {}. `weir resume {}` lets it go on.", state.to_string().to_lowercase(), self.name))
+            }
+            (State::Starting, _) if self.handle().is_some_and(|handle| handle.status().phase == Phase::Ended) => {
+                Some("It was drained, and reads no more.".into())
+            }
+            (State::Starting, _) => Some("It is restoring its last checkpoint.".into()),
+            (State::Running, Some((plan, handle))) => {
+                // In this order, so that the meter is never behind the trend.
+                let trend = self.trend();
+                trend
+                    .is_of(&handle.meter)
+                    .then(|| why_no_output(&plan, &handle.meter.read(), &handle.tally(), &trend))?
+            }
+            _ => None,
         }
     }
 
     pub fn status(&self) -> PipelineStatus {
-        let (entry, handle) = (self.entry(), self.handle());
+        let (entry, handle, moving, state) = (self.entry(), self.handle(), self.moving_handle(), self.state());
+        let readings = moving.as_ref().map(|handle| handle.meter.read());
+        let waits = readings.iter().flat_map(|readings| readings.waits.values().cloned());
+        let waiting: Vec<_> =
+            waits.chain(moving.iter().flat_map(|handle| handle.outages())).map(|why| self.hide(why)).collect();
+        let rate = |count: fn(&Tally) -> u64| self.trend().rate(|readings| count(&readings.tally) as f64);
         let Status { plan, checkpoint, .. } = handle.as_ref().map(|handle| handle.status()).unwrap_or_default();
         let tally = handle.as_ref().map(|handle| handle.tally()).unwrap_or_default();
         let pins: Vec<(String, PluginPin)> = match plan {
@@ -108,12 +192,12 @@ impl Served {
         };
         let operator = |(id, pin): (String, PluginPin)| {
             let stored = checkpoint.iter().flat_map(|(manifest, _)| &manifest.operators).find(|stored| stored.id == id);
-            let counted = tally.operators.iter().find(|(own, _)| *own == id);
-            let offer = self.surroundings.host.library.offer(&pin.name);
+            let counted = tally.operator(&id);
+            let offer = self.surroundings.host.library.prompt_offer(&pin.name).transpose();
             OperatorStatus {
-                counters: counted.map(|(_, own)| own.counters.clone()).unwrap_or_default(),
+                counters: counted.map(|own| own.counters.clone()).unwrap_or_default(),
                 state_bytes: stored.map(|stored| stored.bytes()),
-                newer: offer.as_ref().ok().filter(|offered| offered.pin != pin).map(|offered| (&offered.pin).into()),
+                newer: offer.iter().flatten().find(|offered| offered.pin != pin).map(|offered| (&offered.pin).into()),
                 unusable_file: offer.err(),
                 plugin: (&pin).into(),
                 id,
@@ -124,10 +208,15 @@ impl Served {
             memory_bytes: memory.used,
             memory_warning: memory.warning(),
             name: self.name.clone(),
-            state: self.state(),
+            state,
             target: entry.target,
             error: self.trouble(),
-            lag: handle.and_then(|handle| handle.lag()),
+            why_no_output: self.why_no_output(state, moving.as_deref()).filter(|_| waiting.is_empty()),
+            waiting,
+            lag: readings.filter(|_| checkpoint.is_some()).map(|readings| readings.lag()),
+            rate_read: rate(|tally| tally.read),
+            rate_written: rate(|tally| tally.written),
+            activity: None,
             operators: pins.into_iter().map(operator).collect(),
             checkpoint: checkpoint.as_ref().map(|(manifest, _)| manifest.id.to_string()),
             checkpoint_time: checkpoint.as_ref().map(|&(_, time)| time::display(time)),

@@ -8,7 +8,7 @@ use weir_io::{
 };
 
 use super::*;
-use crate::Plan;
+use crate::{ASKED_FOR, Plan};
 
 /// Of a record in the log.
 const SHOWN_BYTES: usize = 1000;
@@ -52,10 +52,10 @@ pub fn write(
     let (reason, message, bytes) = (&dead.reason, dead.message.escape_debug(), value.unwrap_or_default());
     match plan.pipeline.dead_letters.log {
         Logged::Nothing => {}
-        Logged::Reason => tracing::warn!("{} is a dead letter ({reason})", place()),
+        Logged::Reason => tracing::warn!(target: ASKED_FOR, "{} is a dead letter ({reason})", place()),
         Logged::Record => {
             let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN_BYTES)]);
-            tracing::warn!("{} is a dead letter ({reason}): {message}: {shown:?}", place());
+            tracing::warn!(target: ASKED_FOR, "{} is a dead letter ({reason}): {message}: {shown:?}", place());
         }
     }
     let lane = record.origin.map_or(0, |origin| batch.partitions[origin.partition as usize].number as u32);

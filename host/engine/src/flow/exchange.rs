@@ -6,7 +6,13 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::plan::OperatorPlan;
 
-/// Makes each live record's key, and chooses its shard by it. Stored state rests on this choice: it never changes.
+/// Stored state rests on this choice: it never changes.
+#[inline]
+pub fn shard_of(identity: &[u8], shards: u32) -> u32 {
+    (xxh3_64(identity) >> 32) as u32 % shards
+}
+
+/// Makes each live record's key, and chooses its shard by it.
 pub fn assign_shards(operator: &OperatorPlan, batch: &mut Batch) {
     let (Some((fields, column)), Some(shards)) = (&operator.key, operator.meaning.shards) else { return };
     let (live, base) = (std::mem::take(&mut batch.live), batch.arena.0.len());
@@ -20,7 +26,7 @@ pub fn assign_shards(operator: &OperatorPlan, batch: &mut Batch) {
     // In a pass of its own, since reading bytes that were only just written stalls the CPU.
     for &record in &live {
         let key = batch.cell(record, *column).bytes;
-        batch.shards[record as usize] = (xxh3_64(&key[..key.len() - fields[0].len()]) >> 32) as u32 % shards;
+        batch.shards[record as usize] = shard_of(&key[..key.len() - fields[0].len()], shards);
     }
     batch.live = live;
 }

@@ -1,10 +1,14 @@
 //! The end of a flow: records are encoded, checked, counted and queued for whoever writes them.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed, mpsc};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
+    time::Instant,
+};
 
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use weir_core::{
+    QUOTE,
     batch::{Batch, MAX_BATCH_BYTES, Record, Span, Stage},
     checkpoint::OperatorState,
     flood::{Flood, FloodGuard},
@@ -89,13 +93,17 @@ impl<M> Exit<M> {
 
     pub async fn deliver(&mut self, setting: &Setting, mut batch: Batch, drafts: Vec<Box<dyn Draft>>) -> Result<()> {
         if !drafts.is_empty() {
+            let started = Instant::now();
             sinks::write_tables(&setting.version.plan, &mut batch, drafts).await?;
+            setting.meter.write().sink_busy += started.elapsed();
         }
         finish_dead_letters(&mut batch);
         self.flood.check(&batch).map_err(|flood| explain(&setting.version.plan, &batch, flood))?;
         setting.gauges.flood_suspected.store(self.flood.is_suspected(), Relaxed);
         let plan = &setting.version.plan;
-        self.tally.count(&batch, plan.operators.iter().map(|operator| &operator.spec.id));
+        let ids = plan.operators.iter().map(|operator| &operator.spec.id);
+        self.tally.count(&batch, ids.clone());
+        setting.meter.write().tally.count(&batch, ids);
         if !batch.returns.is_empty() {
             lock(&setting.gauges.outcomes).extend(outcomes(plan, &batch));
         }
@@ -138,7 +146,7 @@ fn explain(plan: &Plan, batch: &Batch, Flood { finding, example }: Flood) -> Fau
     let value = batch.arena.get(batch.records[example.record as usize].original).bytes;
     let shown = String::from_utf8_lossy(&value[..value.len().min(200)]).replace(char::is_control, "\u{fffd}");
     Fault::fatal(format_args!(
-        "{finding}, so nothing since the last checkpoint is committed.\n  For example, {} ({}): {}\n    {shown}\n  \
+        "{finding}, so nothing since the last checkpoint is committed.\n  For example, {} ({}):{QUOTE}{}{QUOTE}{shown}\n  \
          Check {setting}. If such records are expected, raise `dead_letters.tolerate`, up to `all`",
         batch.place_of(example.record).unwrap_or_else(|| "a result".into()),
         example.reason,

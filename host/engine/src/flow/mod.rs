@@ -14,6 +14,7 @@ mod intake;
 mod lookups;
 mod relay;
 mod room;
+mod sample;
 mod schemas;
 mod shard;
 mod sinks;
@@ -30,10 +31,12 @@ use std::{
 
 use async_task::Task;
 pub use culprit::{Culprit, Suspects};
+pub use exchange::shard_of;
 use exit::Exit;
 use futures_util::FutureExt;
 use relay::Relay;
 use room::Room;
+pub use sample::{Fate, Glimpse, Sampler, Shown};
 use shard::Shard;
 pub use sinks::Outlets;
 pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
@@ -53,7 +56,7 @@ use weir_core::{
 };
 use weir_io::{Fault, Result, kafka::Fetched, lake::Sealing, store::StateStore};
 
-use crate::{Plan, Workers, halt::Halt, lock};
+use crate::{Plan, Workers, halt::Halt, lock, meter::Meter};
 
 /// Source records in any form. They become a batch on a worker.
 pub trait Records: Send + 'static {
@@ -101,6 +104,7 @@ pub struct Setting {
     pub store: StateStore,
     pub halt: Halt,
     pub gauges: Arc<Gauges>,
+    pub meter: Arc<Meter>,
 }
 
 /// What a flow has learned that those before and after it act on.
@@ -208,7 +212,7 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
             Ticket::new(self.setting.clone(), seat, self.watermarks.lease(), leases.collect(), self.exit.lease());
         let partitions = self.partitions.clone();
         self.submitted += 1;
-        let run = async move { ticket.run(records.into_batch(partitions), activity).await };
+        let run = async move { ticket.run(move || records.into_batch(partitions), activity).await };
         self.spawn(run).detach();
         Ok(())
     }

@@ -51,6 +51,7 @@ impl<M: Send + 'static> Ticket<M> {
         exit: Lease<Exit<M>>,
     ) -> Self {
         let span = (START_OF_TIME, START_OF_TIME);
+        setting.meter.write().batches_in_flight += 1;
         Self {
             setting,
             seat,
@@ -63,8 +64,9 @@ impl<M: Send + 'static> Ticket<M> {
         }
     }
 
-    pub async fn run(&mut self, mut batch: Batch, activity: Activity) -> Result<()> {
-        let plan = &self.setting.version.plan;
+    pub async fn run(&mut self, batch: impl FnOnce() -> Batch, activity: Activity) -> Result<()> {
+        let (started, plan, meter) = (Instant::now(), &self.setting.version.plan, &self.setting.meter);
+        let mut batch = batch();
         if batch.arena.0.len() > MAX_BATCH_BYTES {
             return Err(Fault::fatal(
                 "the records of one Kafka fetch take over 2 GiB; lower the property fetch.max.bytes",
@@ -73,7 +75,10 @@ impl<M: Send + 'static> Ticket<M> {
         intake::prepare(plan, &mut batch);
         intake::set_aside(&self.setting.set_aside, &mut batch);
         schemas::attach(&self.setting, &mut batch).await?;
+        let sample = meter.sampler.before(None, &mut batch);
         intake::decode(plan, !self.setting.outlets.tables.is_empty(), &mut batch);
+        sample.into_iter().for_each(|sample| sample.compare(&mut batch));
+        meter.write().source_busy += started.elapsed();
 
         let watermarks = self.watermarks.as_mut().expect("run once").hold().await;
         if !batch.returns.is_empty() {
@@ -84,6 +89,7 @@ impl<M: Send + 'static> Ticket<M> {
             watermarks.stamp(&mut batch, &plan.pipeline.source.topics, &activity);
             self.span.1 = watermarks.operators;
             lock(&self.setting.gauges.pace).observe(&batch, &watermarks.partitions);
+            meter.write().see_watermarks(watermarks);
         }
         self.watermarks.take().expect("run once").pass();
         self.go_on(0, batch, true).await
@@ -100,10 +106,14 @@ impl<M: Send + 'static> Ticket<M> {
                 exchange::assign_shards(operator, &mut batch);
                 let mut skipping = intake::take_skipping(&mut batch, index);
                 batch.tallies[index].received += batch.live.len() as u64;
+                let started = Instant::now();
                 lookups::fill(&setting, index, &mut batch, &mut self.seat).await?;
+                batch.tallies[index].busy += started.elapsed();
                 loop {
                     let before = setting.is_traced.then(|| trace::Before::of(&batch));
+                    let sample = setting.meter.sampler.before(Some(&operator.spec.id), &mut batch);
                     let is_pending = self.visit_shards(index, &mut batch, last).await?;
+                    sample.into_iter().for_each(|sample| sample.compare(&mut batch));
                     before.into_iter().for_each(|before| before.compare(index, &mut batch));
                     intake::put_back(&mut batch, &mut skipping);
                     if !is_pending {
@@ -114,7 +124,9 @@ impl<M: Send + 'static> Ticket<M> {
                     self.go_on(index + 1, std::mem::replace(&mut batch, next), false).await?;
                 }
             }
+            let started = Instant::now();
             let drafts = exit::encode(&setting, &mut batch).await?;
+            setting.meter.write().sink_busy += started.elapsed();
             setting.gauges.batch_size.observe(
                 &setting.version.plan,
                 batch.read(),
@@ -140,6 +152,7 @@ impl<M: Send + 'static> Ticket<M> {
         };
         let is_suspect = self.setting.suspects.overlap(batch);
         exchange::pack(operator, batch, &routes, &mut self.packed);
+        let (earlier, mut advancing) = (self.plugin_time, Duration::ZERO);
         let (mut answers, mut pending) = (Answers::new(plan, index, batch, self.span), false);
         for (number, turn) in leases.iter_mut().enumerate() {
             let rows = routes.rows(number);
@@ -164,7 +177,9 @@ impl<M: Send + 'static> Ticket<M> {
                 })?;
             }
             if last && operator.needs.time && shard.is_due(self.span.1) {
+                let started = Instant::now();
                 let advanced = shard.advance(operator, self.span.1, |answer| answers.apply(number, &[], answer));
+                advancing += started.elapsed();
                 advanced.map_err(|why| shard.failure(operator, "advancing the watermark", why))?;
                 if shard.is_due(self.span.1) {
                     pending = true;
@@ -178,6 +193,13 @@ impl<M: Send + 'static> Ticket<M> {
         answers
             .finish()
             .map_err(|why| Fault::fatal(format_args!("the operator `{}` failed: {why}", operator.spec.id)))?;
+        batch.tallies[index].busy += self.plugin_time - earlier + advancing;
         Ok(pending)
+    }
+}
+
+impl<M> Drop for Ticket<M> {
+    fn drop(&mut self) {
+        self.setting.meter.write().batches_in_flight -= 1;
     }
 }

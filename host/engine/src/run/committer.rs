@@ -55,6 +55,7 @@ pub struct Mark {
     pub last: Option<Option<Ending>>,
     /// Some if dead letters were replayed since the last barrier: then all that ever were.
     pub replayed: Option<Replayed>,
+    pub sent: Instant,
 }
 
 pub struct Committer<'a> {
@@ -98,7 +99,9 @@ impl Committer<'_> {
             match outputs.recv_timeout(if self.writer.open_for().is_zero() { IDLE_WAIT } else { WAIT }) {
                 Ok(Output::Batch(batch, plan, _room)) => {
                     *records += batch.read();
+                    let started = Instant::now();
                     self.write(&batch, &plan)?;
+                    self.flow.meter.write().sink_busy += started.elapsed();
                 }
                 Ok(Output::Barrier(mark, snapshot, tally, sealings)) => {
                     let sealed = self.run.host.wait(try_join_all(sealings))?;
@@ -176,10 +179,12 @@ impl Committer<'_> {
         let durable = async { tokio::try_join!(mark.state.finish(), run.stored.put_manifest(self.claim, &manifest)) };
         let ((), record) = run.host.wait(durable)?;
         self.check_topics(&manifest)?;
+        let counts = (tally.read, tally.written);
         lock(&run.handle.committed).uncertain = Some((id, tally));
         self.writer.commit(&record)?;
 
         run.handle.settle(id);
+        self.flow.meter.committed(&manifest, mark.sent.elapsed(), counts);
         run.handle.status.send_modify(|status| status.checkpoint = Some((manifest.clone(), crate::now())));
         let is_first = self.committed.load(Relaxed) == 0;
         if is_first || ends_trial {

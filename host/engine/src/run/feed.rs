@@ -171,6 +171,9 @@ impl<'a> Feed<'a> {
             partition.idle = quiet && partition.state.offset >= extent.end;
             partition.known_end = Some(extent.end);
         }
+        for (shown, own) in flow.setting.meter.write().partitions.iter_mut().zip(&self.partitions) {
+            (shown.read, shown.is_idle, shown.is_paced) = (own.state.offset, own.idle, own.paused);
+        }
         let is_quiet = flow.setting.version.plan.timed && self.partitions.iter().all(|partition| partition.idle);
         let advances = topics.iter().all(|topic| topic.time.advance_when_quiet);
         if is_quiet && !was_quiet && !advances {

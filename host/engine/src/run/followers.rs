@@ -16,6 +16,7 @@ use weir_io::{Fault, Result, kafka::Cluster};
 use super::{Run, rows::Rows};
 use crate::{
     halt::Halt,
+    meter::Meter,
     stored::{Claim, replaced},
 };
 
@@ -43,29 +44,31 @@ impl Followers {
         let tables = Rows::of(run, &cluster, halt)?;
         let (io, latest) = (run.host.workers.io(), watch::Sender::new(None));
         let (ledger, token, store) = (run.stored.ledger.clone(), claim.token.clone(), run.stored.store.clone());
-        let follower =
-            |refresh, essential| Follower { latest: latest.subscribe(), halt: halt.clone(), refresh, essential };
+        let follower = |job: &str, refresh, essential| {
+            let (job, meter) = (job.to_owned(), run.handle.meter.clone());
+            Follower { latest: latest.subscribe(), halt: halt.clone(), job, meter, refresh, essential }
+        };
         let record =
-            follower(REDIS_REFRESH, true).run(move |manifest, hash| {
+            follower("record offsets", REDIS_REFRESH, true).run(move |manifest, hash| {
                 let (ledger, token) = (ledger.clone(), token.clone());
                 async move {
                     ledger.record(&token, &InRedis::of(&manifest, &hash)).await?.then_some(()).ok_or_else(replaced)
                 }
             });
-        let mirror = follower(MIRROR_REFRESH, false).run(move |manifest, _| {
+        let mirror = follower("mirror offsets", MIRROR_REFRESH, false).run(move |manifest, _| {
             let cluster = cluster.clone();
             async { spawn_blocking(move || cluster.mirror(&manifest)).await.map_err(Fault::passing)? }
         });
-        let clean = follower(MIRROR_REFRESH, false).run(move |manifest, _| {
+        let clean = follower("delete old checkpoints", MIRROR_REFRESH, false).run(move |manifest, _| {
             let store = store.clone();
             async move { store.clean_up(&manifest, crate::now()).await }
         });
         let others = [io.spawn(mirror.in_current_span()), io.spawn(clean.in_current_span())];
-        let apply = |rows: Rows| {
-            let rows = Arc::new(rows);
-            io.spawn(follower(REDIS_REFRESH, true).run(move |_, _| rows.clone().catch_up()).in_current_span())
+        let apply = |(number, rows): (usize, Rows)| {
+            let (rows, job) = (Arc::new(rows), format!("write Redis sink {}", number + 1));
+            io.spawn(follower(&job, REDIS_REFRESH, true).run(move |_, _| rows.clone().catch_up()).in_current_span())
         };
-        let essential = tables.into_iter().map(apply).chain([io.spawn(record.in_current_span())]).collect();
+        let essential = tables.into_iter().enumerate().map(apply).chain([io.spawn(record.in_current_span())]).collect();
         Ok(Self { essential, others, latest })
     }
 
@@ -88,6 +91,9 @@ impl Followers {
 struct Follower {
     latest: watch::Receiver<Latest>,
     halt: Halt,
+    /// What it does, in a few words.
+    job: String,
+    meter: Arc<Meter>,
     /// How often to repeat the step when nothing is committed.
     refresh: Duration,
     /// The run does not end until the step has succeeded, and a fatal fault in it is the run's.
@@ -96,7 +102,7 @@ struct Follower {
 
 impl Follower {
     async fn run<F: Future<Output = Result<()>>>(self, step: impl Fn(Arc<Manifest>, String) -> F) -> Result<()> {
-        let Self { mut latest, halt, refresh, essential } = self;
+        let Self { mut latest, halt, job, meter, refresh, essential } = self;
         let mut failing = false;
         let follow = async {
             loop {
@@ -109,9 +115,13 @@ impl Follower {
                 let Some((manifest, hash)) = latest.borrow_and_update().clone() else { continue };
                 match step(manifest, hash).await {
                     Err(fatal @ Fault::Fatal(_)) if essential => return halt.fail(fatal),
-                    Err(fault) if !std::mem::replace(&mut failing, true) => tracing::warn!("{fault}; will try again"),
+                    Err(fault) if !std::mem::replace(&mut failing, true) => {
+                        tracing::warn!("{fault}; will try again");
+                        meter.wait(&job, Some(format!("waiting to {job}: {fault}")));
+                    }
                     Err(_) => {}
-                    Ok(()) => failing = false,
+                    Ok(()) if std::mem::take(&mut failing) => meter.wait(&job, None),
+                    Ok(()) => {}
                 }
             }
         };

@@ -22,7 +22,7 @@ use weir_core::{
 };
 use weir_io::Fault;
 
-use crate::{Error, Plan, dead_letters::Letter, lock};
+use crate::{Error, Glimpse, Plan, dead_letters::Letter, flow::Version, lock, meter::Meter};
 
 #[derive(Default)]
 pub struct Handle {
@@ -36,8 +36,7 @@ pub struct Handle {
     /// For a bounded run, in offsets.
     pub done: AtomicU64,
     pub total: AtomicU64,
-    /// The sum of the source partitions' ends, when they were last asked for.
-    pub(super) ends: AtomicU64,
+    pub meter: Arc<Meter>,
     pub(super) status: watch::Sender<Status>,
     pub(super) committed: Mutex<Committed>,
     pub(super) upgrades: Requests<Upgrade, Upgraded>,
@@ -56,6 +55,7 @@ pub struct Status {
     /// The version that runs, once it has been taken over.
     pub plan: Option<Arc<Plan>>,
     pub on_trial: bool,
+    pub(super) version: Option<Version>,
     /// The last that this run has committed, and when.
     pub checkpoint: Option<(Arc<Manifest>, Millis)>,
 }
@@ -168,7 +168,12 @@ impl Handle {
     }
 
     pub fn enter(&self, phase: Phase) {
-        self.status.send_modify(|status| status.phase = phase);
+        let has_ended = matches!(phase, Phase::Failed(_) | Phase::Ended);
+        self.status.send_modify(|status| {
+            // Its tables have caches and connections.
+            status.version.take_if(|_| has_ended);
+            status.phase = phase;
+        });
     }
 
     pub async fn until(&self, is_awaited: impl Fn(&Phase) -> bool) -> Phase {
@@ -176,10 +181,16 @@ impl Handle {
         status.wait_for(|status| is_awaited(&status.phase)).await.expect("the sender is in `self`").phase.clone()
     }
 
-    /// The offsets between the last checkpoint and the source's end.
-    pub fn lag(&self) -> Option<u64> {
-        let read: i64 = self.status.borrow().checkpoint.as_ref()?.0.positions().map(|state| state.offset.0).sum();
-        Some(self.ends.load(Relaxed).saturating_sub(read as u64))
+    /// Why records are waiting for a lookup table or the schema registry.
+    pub fn outages(&self) -> Vec<String> {
+        let Some(Version { plan, tables, registry }) = self.status.borrow().version.clone() else { return Vec::new() };
+        let registry = registry.filter(|_| plan.uses_registry()).and_then(|registry| registry.outage());
+        tables.iter().filter_map(|table| table.outage()).chain(registry).collect()
+    }
+
+    /// Some recent records, each with its operator's id or None for the source. There are none until the first call.
+    pub fn sample(&self) -> Vec<(Option<String>, Glimpse)> {
+        self.meter.sampler.look()
     }
 
     /// What this run has committed.

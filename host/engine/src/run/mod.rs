@@ -175,6 +175,7 @@ impl Run<'_> {
                 }
                 (Err(Error::Fault(Fault::Passing(why))), _) if self.claim.is_some() && goes_on => {
                     tracing::warn!("{why}; going back to the last checkpoint");
+                    handle.meter.write().recoveries += 1;
                     handle.enter(Phase::Recovering(why));
                 }
                 (Err(error), _)
@@ -224,9 +225,10 @@ impl Run<'_> {
     }
 
     fn publish(&self, Versions { running, on_trial, .. }: &Versions) {
-        self.handle
-            .status
-            .send_modify(|status| (status.plan, status.on_trial) = (Some(running.plan.clone()), *on_trial));
+        self.handle.status.send_modify(|status| {
+            (status.plan, status.version, status.on_trial) =
+                (Some(running.plan.clone()), Some(running.clone()), *on_trial);
+        });
     }
 
     /// Gives the version that was on trial. None if there is none, or none to go back to.
@@ -256,6 +258,7 @@ impl Run<'_> {
             return Ok(Some(Ending::Finished));
         };
         let (halt, claim) = (Halt::default(), self.claim.as_ref().expect("just taken over"));
+        self.handle.meter.begin(&positions, &sources, &snapshot.watermarks);
         let setting = Setting {
             version: self.versions().running.clone(),
             outlets: Arc::new(Outlets::on_kafka(
@@ -272,6 +275,7 @@ impl Run<'_> {
             store: self.stored.store.clone(),
             halt: halt.clone(),
             gauges: Default::default(),
+            meter: self.handle.meter.clone(),
         };
         let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot);
         let setting = flow.setting.clone();

@@ -21,7 +21,7 @@ use super::{
     committer::Mark,
     feed::{Feed, LINGER},
     replay::Replaying,
-    survey::{Survey, Surveys},
+    survey::Surveys,
     upgrade::{Handover, Ready},
 };
 use crate::{
@@ -77,7 +77,7 @@ impl<'a> Source<'a> {
         let mut topics: Vec<_> = positions.iter().map(|state| state.topic.clone()).collect();
         topics.dedup();
         Ok(Self {
-            surveys: Surveys::start(cluster.clone(), &run.pipeline, topics, flow.setting.halt.clone()),
+            surveys: Surveys::start(cluster.clone(), &run.pipeline, topics, &flow.setting),
             feed: Feed::open(run, cluster, positions)?,
             activity: Activity::All,
             barrier: (CheckpointId { generation: claim.generation, sequence: 0 }, Instant::now()),
@@ -140,7 +140,6 @@ impl<'a> Source<'a> {
             }
         }
         if room == 0 || is_paused {
-            self.surveys.take().inspect(|survey| self.report_ends(survey));
             thread::park_timeout(WAIT);
             return Ok(());
         }
@@ -151,7 +150,7 @@ impl<'a> Source<'a> {
         if std::mem::take(&mut self.feed.has_moved) {
             self.unsaved.get_or_insert_default();
         }
-        let survey = self.surveys.take().inspect(|survey| self.report_ends(survey));
+        let survey = self.surveys.take();
         let activity =
             survey.and_then(|survey| self.feed.take_in(&survey, &self.flow)).unwrap_or_else(|| self.feed.activity());
         if batch.records() > 0 || self.flow.setting.version.plan.timed && activity != self.activity {
@@ -228,13 +227,9 @@ impl<'a> Source<'a> {
             positions: self.feed.positions(),
             plan: (!self.untried).then(|| self.flow.setting.version.plan.clone()),
             replayed: None,
+            sent: self.barrier.1,
             last,
         }
-    }
-
-    fn report_ends(&self, survey: &Survey) {
-        let ends = survey.topics.iter().flat_map(|topic| &topic.partitions).map(|extent| extent.end.0 as u64);
-        self.run.handle.ends.store(ends.sum(), Relaxed);
     }
 
     fn report_progress(&self) {

@@ -11,7 +11,7 @@ use std::{
 use weir_core::{Millis, pipeline::Pipeline, positions::TopicExtent};
 use weir_io::{Fault, kafka::Cluster};
 
-use crate::{halt::Halt, lock};
+use crate::{flow::Setting, lock};
 
 /// How often to look for new topics that match the pipeline's pattern.
 const LISTING_PERIOD: Duration = Duration::from_secs(5);
@@ -31,7 +31,8 @@ pub struct Survey {
 pub struct Surveys(Arc<Mutex<Option<Survey>>>);
 
 impl Surveys {
-    pub fn start(cluster: Arc<Cluster>, pipeline: &Pipeline, mut names: Vec<String>, halt: Halt) -> Self {
+    pub fn start(cluster: Arc<Cluster>, pipeline: &Pipeline, mut names: Vec<String>, flow: &Setting) -> Self {
+        let (halt, meter) = (flow.halt.clone(), flow.meter.clone());
         let latest = Arc::<Mutex<Option<Survey>>>::default();
         let (inbox, pipeline, span) = (latest.clone(), pipeline.clone(), tracing::Span::current());
         let idle = pipeline.source.topics.iter().map(|topic| topic.time.idle).min().unwrap_or_default();
@@ -50,16 +51,20 @@ impl Surveys {
                         if topics != known {
                             (known, changed) = (topics.clone(), at);
                         }
+                        meter.write().see_ends(&topics);
                         *lock(&inbox) = Some(Survey { at, clock, topics });
                         taker.unpark();
                         if std::mem::take(&mut away) {
                             tracing::info!("Kafka is back");
+                            meter.wait("Kafka", None);
                         }
                     }
                     // The next attempt's start decides whether it lasts.
                     (Err(Fault::Fatal(why)), _) => halt.fail(Fault::Passing(why)),
                     (Err(fault), complaint) if !std::mem::replace(&mut away, true) && halt.check().is_ok() => {
-                        tracing::warn!("waiting for Kafka: {}", complaint.unwrap_or_else(|| fault.to_string()));
+                        let words = format!("waiting for Kafka: {}", complaint.unwrap_or_else(|| fault.to_string()));
+                        tracing::warn!("{words}");
+                        meter.wait("Kafka", Some(words));
                     }
                     (Err(_), _) => {}
                 }

@@ -1,10 +1,7 @@
 //! The start of a run, and of each attempt: claim the pipeline, fence its last producer, and only then read
 //! where it stands.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::{Arc, Mutex, atomic::AtomicUsize};
 
 use weir_core::{
     batch::Partition,
@@ -121,8 +118,6 @@ impl<'a> Run<'a> {
         self.stored.keep_plugins(&plan)?;
         let positions = self.positions(&stored, &extents)?;
         self.set_bounds(&cluster, &positions)?;
-        let ends = extents.iter().flat_map(|topic| &topic.partitions).map(|extent| extent.end.0 as u64);
-        self.handle.ends.store(ends.sum(), Relaxed);
 
         let partition = |state: &PartitionState| {
             let topic = pipeline.source_index(&state.topic).expect("one of the topics");

@@ -1,4 +1,4 @@
-//! Two admin requests that the safe wrapper lacks: topic ids, and offsets at a chosen isolation level.
+//! Two admin requests that the safe wrapper lacks: topic ids and rights, and offsets at a chosen isolation level.
 
 use std::{
     collections::HashMap,
@@ -8,7 +8,7 @@ use std::{
 
 use rdkafka::{TopicPartitionList, bindings as sys, error::RDKafkaErrorCode as Code};
 
-use super::{REQUEST_TIMEOUT, TopicShape, fault};
+use super::{Acl, Operation, REQUEST_TIMEOUT, TopicShape, fault, fault_needing};
 use crate::Result;
 
 /// Frees a librdkafka object when dropped.
@@ -66,13 +66,14 @@ unsafe fn array<'a, T>(items: *mut *const T, count: usize) -> &'a [*const T] {
     if count == 0 { &[] } else { unsafe { slice::from_raw_parts(items, count) } }
 }
 
-/// The topics that exist, by name.
+/// The topics that exist, by name. Their rights cost the broker more, and are left out unless asked for.
 ///
 /// # Safety
 /// `client` is a live client.
 pub(super) unsafe fn describe_topics(
     client: *mut sys::rd_kafka_t,
     names: &[&str],
+    with_rights: bool,
 ) -> Result<HashMap<String, TopicShape>> {
     let names: Vec<CString> = names.iter().flat_map(|&name| CString::new(name)).collect();
     let (mut pointers, mut shapes): (Vec<_>, _) = (names.iter().map(|name| name.as_ptr()).collect(), HashMap::new());
@@ -81,7 +82,11 @@ pub(super) unsafe fn describe_topics(
         let topics = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
         let topics = Owned(topics, sys::rd_kafka_TopicCollection_destroy);
         let operation = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
-        let send = |options: *mut _, queue| sys::rd_kafka_DescribeTopics(client, topics.0, options, queue);
+        let send = |options: *mut _, queue| {
+            let error = sys::rd_kafka_AdminOptions_set_include_authorized_operations(options, with_rights.into());
+            drop(Owned(error, sys::rd_kafka_error_destroy));
+            sys::rd_kafka_DescribeTopics(client, topics.0, options, queue);
+        };
         let event = request(client, "describing topics", operation, send)?;
         let mut count = 0;
         let described =
@@ -91,13 +96,21 @@ pub(super) unsafe fn describe_topics(
             match Code::from(sys::rd_kafka_error_code(sys::rd_kafka_TopicDescription_error(topic))) {
                 Code::NoError => {}
                 Code::UnknownTopicOrPartition => continue,
-                code => return Err(fault(format_args!("describing the topic {name}"), Some(code), code)),
+                code => {
+                    let acl = Acl::topic(Operation::Describe, &name);
+                    return Err(fault_needing(format_args!("describing the topic {name}"), Some(code), code, &[acl]));
+                }
             }
-            sys::rd_kafka_TopicDescription_partitions(topic, &mut partitions);
+            let first = array(sys::rd_kafka_TopicDescription_partitions(topic, &mut partitions), partitions).first();
+            let (mut replicas, mut allowed) = (0, 0);
+            first.inspect(|&&first| _ = sys::rd_kafka_TopicPartitionInfo_replicas(first, &mut replicas));
+            let rights = sys::rd_kafka_TopicDescription_authorized_operations(topic, &mut allowed);
+            let rights = (!rights.is_null()).then(|| slice::from_raw_parts(rights, allowed));
+            let rights = rights.map(|rights| rights.iter().filter_map(|&right| Operation::of(right)).collect());
             // Kafka's own tools print ids in the URL-safe alphabet.
             let id = owned_text(sys::rd_kafka_Uuid_base64str(sys::rd_kafka_TopicDescription_topic_id(topic)));
-            shapes
-                .insert(name, TopicShape { id: id.replace('+', "-").replace('/', "_"), partitions: partitions as i32 });
+            let id = id.replace('+', "-").replace('/', "_");
+            shapes.insert(name, TopicShape { id, partitions: partitions as i32, replicas, rights });
         }
     }
     Ok(shapes)

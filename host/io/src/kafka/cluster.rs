@@ -2,14 +2,17 @@
 
 use std::{
     collections::HashMap,
+    fmt::Display,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
 
 use rdkafka::{
+    TopicPartitionList,
     bindings::rd_kafka_IsolationLevel_t as Isolation,
     consumer::{BaseConsumer, CommitMode, Consumer},
-    error::RDKafkaErrorCode as Code,
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
 };
 use weir_core::{
     Millis,
@@ -18,8 +21,8 @@ use weir_core::{
     positions::{Extent, TopicExtent},
 };
 
-use super::{Complaints, OrKafkaFault, REQUEST_TIMEOUT, Settings, admin};
-use crate::{Fault, OrFault, Result};
+use super::{Acl, Complaints, Operation, OrKafkaFault, REQUEST_TIMEOUT, Settings, admin, settings::LoggedIn};
+use crate::{Fault, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const NO_COORDINATOR_YET: [Code; 3] =
@@ -28,13 +31,18 @@ const NO_COORDINATOR_YET: [Code; 3] =
 pub struct Cluster {
     pub(super) settings: Settings,
     pub(super) group: String,
-    client: BaseConsumer<Complaints>,
+    pub(super) client: LoggedIn<BaseConsumer<Complaints>>,
+    is_group_refused: AtomicBool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicShape {
     pub id: String,
     pub partitions: i32,
+    /// Of its first partition.
+    pub replicas: usize,
+    /// What Weir may do with it, if that was asked for and the broker says.
+    pub rights: Option<Vec<Operation>>,
 }
 
 /// A place in any partition.
@@ -52,11 +60,10 @@ pub enum Place {
 impl Cluster {
     /// Connects, as a member of no group but with the right to commit offsets for `group`.
     pub fn connect(settings: &Settings, group: &str) -> Result<Self> {
-        let client: BaseConsumer<Complaints> = settings
-            .consumer(group, Duration::ZERO, 0)
-            .create_with_context(Complaints::default())
-            .or_fatal("the Kafka settings")?;
-        let cluster = Self { settings: settings.clone(), group: group.to_owned(), client };
+        let config = settings.consumer(group, Duration::ZERO, 0);
+        let client = settings.create(&config, |own: &BaseConsumer<Complaints>| own.client().native_ptr())?;
+        let cluster =
+            Self { settings: settings.clone(), group: group.to_owned(), client, is_group_refused: false.into() };
         // Any one topic will do, even one that is not there or not ours to see.
         if cluster.client.fetch_metadata(Some("__consumer_offsets"), CONNECT_TIMEOUT).is_err() {
             let why = cluster.complaint().unwrap_or_else(|| "no answer".into());
@@ -68,8 +75,24 @@ impl Cluster {
     /// What the client last had trouble with. Call it now and then, since the troubles queue up.
     pub fn complaint(&self) -> Option<String> {
         let started = Instant::now();
-        while self.client.poll(Duration::ZERO).is_some() && started.elapsed() < Duration::from_millis(100) {}
+        while let Some(event) = self.client.poll(Duration::ZERO) {
+            let is_refusal =
+                event.is_err_and(|error| error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed));
+            self.is_group_refused.fetch_or(is_refusal, Relaxed);
+            if started.elapsed() > Duration::from_millis(100) {
+                break;
+            }
+        }
         self.client.context().take()
+    }
+
+    /// A call that needs the group's coordinator only times out if Kafka refuses to name that. The refusal comes apart.
+    fn of_group<T>(&self, outcome: KafkaResult<T>, doing: impl Display) -> Result<T> {
+        let outcome = outcome.map_err(|error| {
+            self.complaint();
+            if self.is_group_refused.load(Relaxed) { KafkaError::Global(Code::GroupAuthorizationFailed) } else { error }
+        });
+        outcome.or_fault_needing(doing, &[Acl::group(Operation::Read, &self.group)])
     }
 
     pub fn id(&self) -> Option<String> {
@@ -95,7 +118,7 @@ impl Cluster {
     pub fn describe(&self, topics: &[impl AsRef<str>]) -> Result<HashMap<String, TopicShape>> {
         let topics: &[&str] = &topics.iter().map(AsRef::as_ref).collect::<Vec<_>>();
         // SAFETY: the client outlives the call.
-        unsafe { admin::describe_topics(self.client.client().native_ptr(), topics) }
+        unsafe { admin::describe_topics(self.client.client().native_ptr(), topics, false) }
     }
 
     pub fn offsets(&self, partitions: &[(&str, i32)], place: Place) -> Result<Vec<Offset>> {
@@ -153,11 +176,11 @@ impl Cluster {
                 {
                     thread::sleep(Duration::from_millis(50));
                 }
-                found => break found.or_fault(&doing)?,
+                found => break self.of_group(found, &doing)?,
             }
         };
         let offset = |element: rdkafka::topic_partition_list::TopicPartitionListElem| {
-            element.error().or_fault(&doing)?;
+            self.of_group(element.error(), &doing)?;
             Ok(element.offset().to_raw().filter(|&offset| offset >= 0).map(Offset))
         };
         found.elements().into_iter().map(offset).collect()
@@ -167,8 +190,11 @@ impl Cluster {
     pub fn mirror(&self, checkpoint: &Manifest) -> Result<()> {
         let list =
             admin::partition_list(checkpoint.positions().map(|state| (&*state.topic, state.partition, state.offset.0)));
-        self.client
-            .commit(&list, CommitMode::Sync)
-            .or_fault(format_args!("mirroring offsets to the group {}", self.group))
+        self.commit(&list)
+    }
+
+    pub(super) fn commit(&self, offsets: &TopicPartitionList) -> Result<()> {
+        let committed = self.client.commit(offsets, CommitMode::Sync);
+        self.of_group(committed, format_args!("mirroring offsets to the group {}", self.group))
     }
 }

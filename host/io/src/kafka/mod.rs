@@ -2,10 +2,13 @@
 
 #![allow(unsafe_code)]
 
+mod acl;
 mod admin;
 mod cluster;
 mod commits;
 mod message;
+mod oauth;
+mod probes;
 mod reader;
 mod scan;
 mod settings;
@@ -14,6 +17,7 @@ mod writer;
 
 use std::{fmt::Display, sync::Mutex, time::Duration};
 
+pub use acl::{Acl, Operation, Resource};
 pub use cluster::{Cluster, Place, TopicShape};
 pub use commits::{LastCommit, last_commit};
 pub use message::{Fetched, Message};
@@ -81,12 +85,24 @@ fn fault(doing: impl Display, code: Option<Code>, detail: impl Display) -> Fault
     if lasting { Fault::Fatal(message) } else { Fault::Passing(message) }
 }
 
-trait OrKafkaFault<T> {
-    fn or_fault(self, doing: impl Display) -> crate::Result<T>;
+trait OrKafkaFault<T>: Sized {
+    /// `acls` are those that the call needs, so that a refusal can name the one that is missing.
+    fn or_fault_needing(self, doing: impl Display, acls: &[Acl]) -> crate::Result<T>;
+
+    fn or_fault(self, doing: impl Display) -> crate::Result<T> {
+        self.or_fault_needing(doing, &[])
+    }
 }
 
 impl<T> OrKafkaFault<T> for Result<T, KafkaError> {
-    fn or_fault(self, doing: impl Display) -> crate::Result<T> {
-        self.map_err(|error| fault(doing, error.rdkafka_error_code(), &error))
+    fn or_fault_needing(self, doing: impl Display, acls: &[Acl]) -> crate::Result<T> {
+        self.map_err(|error| fault_needing(doing, error.rdkafka_error_code(), &error, acls))
+    }
+}
+
+fn fault_needing(doing: impl Display, code: Option<Code>, detail: impl Display, acls: &[Acl]) -> Fault {
+    match acls.iter().find(|acl| Some(acl.refusal()) == code) {
+        Some(missing) => Fault::fatal(format_args!("{doing}: Weir's Kafka user lacks the ACL {missing}")),
+        None => fault(doing, code, detail),
     }
 }

@@ -10,11 +10,12 @@ use rdkafka::{
 use weir_core::checkpoint::Offset;
 
 use super::{
-    Cluster, Complaints, Fetched, Message, OrKafkaFault,
+    Acl, Cluster, Complaints, Fetched, Message, Operation, OrKafkaFault,
     admin::{Owned, owned_text, partition_list},
-    fault,
+    fault_needing,
+    settings::LoggedIn,
 };
-use crate::{Fault, OrFault, Result};
+use crate::Result;
 
 /// For use on the thread that made it, which records wake.
 pub struct Reader {
@@ -26,6 +27,7 @@ pub struct Reader {
     partitions: Vec<(String, i32)>,
     indexes: HashMap<(Vec<u8>, i32), usize>,
     patience: Duration,
+    group: String,
 }
 
 pub enum Event {
@@ -39,7 +41,7 @@ pub enum Event {
 pub(super) struct Client {
     // Freed before the consumer.
     queue: Owned<sys::rd_kafka_queue_t>,
-    consumer: BaseConsumer<Complaints>,
+    consumer: LoggedIn<BaseConsumer<Complaints>>,
 }
 
 // SAFETY: librdkafka's queues may be used from any thread.
@@ -50,9 +52,9 @@ unsafe impl Sync for Client {}
 impl Client {
     fn new(cluster: &Cluster, patience: Duration, partitions: usize) -> Result<Self> {
         let (config, reading) = (cluster.settings.consumer(&cluster.group, patience, partitions), thread::current());
-        let mut consumer: BaseConsumer<_> =
-            config.create_with_context(Complaints::default()).or_fatal("the Kafka settings")?;
-        consumer.set_nonempty_callback(move || reading.unpark());
+        let mut consumer =
+            cluster.settings.create(&config, |own: &BaseConsumer<Complaints>| own.client().native_ptr())?;
+        consumer.client.set_nonempty_callback(move || reading.unpark());
         // SAFETY: a consumer with a group has this queue.
         let queue = unsafe { sys::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         Ok(Self { queue: Owned(queue, sys::rd_kafka_queue_destroy), consumer })
@@ -82,7 +84,8 @@ impl Reader {
         let clients = (0..clients)
             .map(|_| Client::new(cluster, patience, partitions.div_ceil(clients)))
             .collect::<Result<_>>()?;
-        Ok(Self { clients, looks: Cell::new(0), partitions: Vec::new(), indexes: HashMap::new(), patience })
+        let group = cluster.group.clone();
+        Ok(Self { clients, looks: Cell::new(0), partitions: Vec::new(), indexes: HashMap::new(), patience, group })
     }
 
     pub fn patience(&self) -> Duration {
@@ -176,7 +179,7 @@ impl Reader {
             let event = match raw.err {
                 _ if outcome.is_err() => continue,
                 sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(Some(Event::Record(message))),
-                _ => error_event(raw),
+                _ => self.error_event(raw, last.2),
             };
             let visited =
                 event.and_then(|event| event.zip(last.2).map_or(Ok(()), |(event, index)| visit(index, event)));
@@ -191,26 +194,26 @@ impl Reader {
             (!message.rkt.is_null()).then(|| unsafe { CStr::from_ptr(sys::rd_kafka_topic_name(message.rkt)) })?;
         self.indexes.get(&(topic.to_bytes().to_vec(), message.partition)).copied()
     }
-}
 
-#[cold]
-fn error_event(message: &sys::rd_kafka_message_t) -> Result<Option<Event>> {
-    match Code::from(message.err) {
-        Code::PartitionEOF => Ok(Some(Event::End(Offset(message.offset)))),
-        Code::AutoOffsetReset | Code::OffsetOutOfRange => Ok(Some(Event::OutOfRange)),
-        // librdkafka retries these itself, and skips nothing.
-        Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut | Code::RequestTimedOut => {
-            Ok(None)
-        }
-        // After any other, such as a failed checksum, it may go on past the records that it could not read.
-        code => {
-            // SAFETY: a message with an error has a text for it.
-            let why = unsafe { owned_text(sys::rd_kafka_message_errstr(message)) };
-            Err::<_, Fault>(fault(
-                format_args!("reading partition {} at offset {}", message.partition, message.offset),
-                Some(code),
-                why,
-            ))
+    #[cold]
+    fn error_event(&self, message: &sys::rd_kafka_message_t, index: Option<usize>) -> Result<Option<Event>> {
+        match Code::from(message.err) {
+            Code::PartitionEOF => Ok(Some(Event::End(Offset(message.offset)))),
+            Code::AutoOffsetReset | Code::OffsetOutOfRange => Ok(Some(Event::OutOfRange)),
+            // librdkafka retries these itself, and skips nothing.
+            Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut | Code::RequestTimedOut => {
+                Ok(None)
+            }
+            // After any other, such as a failed checksum, it may go on past the records that it could not read.
+            code => {
+                // SAFETY: a message with an error has a text for it.
+                let why = unsafe { owned_text(sys::rd_kafka_message_errstr(message)) };
+                let topic = index.map_or("", |index| &self.partitions[index].0);
+                let acls = [Acl::topic(Operation::Read, topic), Acl::group(Operation::Read, &self.group)];
+                let doing =
+                    index.map(|_| format!("reading {topic}:{} at offset {}", message.partition, message.offset));
+                Err(fault_needing(doing.as_deref().unwrap_or("reading"), Some(code), why, &acls))
+            }
         }
     }
 }

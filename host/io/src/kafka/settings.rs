@@ -1,8 +1,14 @@
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
 
-use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError};
+use rdkafka::{
+    ClientConfig, ClientContext,
+    bindings::rd_kafka_t,
+    config::{FromClientConfigAndContext, RDKafkaLogLevel},
+    error::KafkaError,
+};
 
-use crate::{Fault, Result};
+use super::oauth::{Subscription, Tokens};
+use crate::{Fault, OrFault, Result};
 
 const FETCH_BYTES: usize = 4 << 20;
 /// What the guarantees rest on, and so cannot be set.
@@ -28,15 +34,31 @@ const RESERVED: [&str; 14] = [
 pub struct Settings {
     pub(super) brokers: String,
     properties: BTreeMap<String, String>,
+    tokens: Option<Arc<Tokens>>,
+}
+
+/// One of librdkafka's clients, with what keeps it logged in.
+pub(super) struct LoggedIn<T> {
+    // Ended before the client.
+    _tokens: Option<Subscription>,
+    pub client: T,
+}
+
+impl<T> Deref for LoggedIn<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.client
+    }
 }
 
 impl Settings {
     /// `properties` are librdkafka's, and override Weir's tuning.
-    pub fn new(brokers: &str, properties: BTreeMap<String, String>) -> Result<Self> {
+    pub fn new(brokers: &str, mut properties: BTreeMap<String, String>) -> Result<Self> {
         if let Some(name) = properties.keys().find(|name| RESERVED.contains(&name.trim_start_matches("topic."))) {
             return Err(Fault::fatal(format_args!("the Kafka property `{name}` is Weir's to set")));
         }
-        let settings = Self { brokers: brokers.to_owned(), properties };
+        let settings = Self { brokers: brokers.to_owned(), tokens: Tokens::take_from(&mut properties)?, properties };
         match settings.config([]).create_native_config() {
             // Its own message would show the value, which may be a password.
             Err(KafkaError::ClientConfig(_, why, name, _)) => {
@@ -50,6 +72,18 @@ impl Settings {
     pub fn transaction_timeout(&self, interval: Duration) -> Duration {
         let chosen = self.properties.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
         chosen.map_or((interval * 4).clamp(Duration::from_secs(120), Duration::from_secs(900)), Duration::from_millis)
+    }
+
+    /// `native` gives the handle that the client owns.
+    pub(super) fn create<C: ClientContext + Default, T: FromClientConfigAndContext<C>>(
+        &self,
+        config: &ClientConfig,
+        native: impl FnOnce(&T) -> *mut rd_kafka_t,
+    ) -> Result<LoggedIn<T>> {
+        let client = config.create_with_context(C::default()).or_fatal("the Kafka settings")?;
+        // SAFETY: `LoggedIn` drops the subscription first.
+        let _tokens = self.tokens.as_ref().map(|tokens| unsafe { tokens.subscribe(native(&client)) }).transpose()?;
+        Ok(LoggedIn { _tokens, client })
     }
 
     pub(super) fn consumer(&self, group: &str, patience: Duration, partitions: usize) -> ClientConfig {

@@ -21,8 +21,8 @@ use weir_core::{
 };
 use weir_wit::duration::DAY;
 
-use super::{Cluster, OrKafkaFault, REQUEST_TIMEOUT, fault};
-use crate::{Fault, OrFault, Result};
+use super::{Acl, Cluster, Operation, OrKafkaFault, REQUEST_TIMEOUT, fault, fault_needing};
+use crate::{Fault, Result};
 
 /// Kafka's defaults, which a created topic never falls below.
 const RETENTION: Millis = 7 * DAY;
@@ -51,6 +51,8 @@ pub struct Destinations {
     pub dead_letters: Destination,
     pub commits: Destination,
 }
+
+pub(super) type Admin = AdminClient<DefaultClientContext>;
 
 struct Configs(HashMap<String, String>);
 
@@ -101,8 +103,8 @@ pub fn prepare_sink(cluster: &Cluster, io: &Handle, name: &str, sources: &[Topic
     Ok(with_admin(cluster, |admin| prepare(cluster, io, admin, &[(name, Role::Sink)], sources))?.remove(0))
 }
 
-fn with_admin<T>(cluster: &Cluster, work: impl FnOnce(&AdminClient<DefaultClientContext>) -> Result<T>) -> Result<T> {
-    let admin = cluster.settings.config([]).create().or_fatal("the Kafka settings")?;
+pub(super) fn with_admin<T>(cluster: &Cluster, work: impl FnOnce(&Admin) -> Result<T>) -> Result<T> {
+    let admin = cluster.settings.create(&cluster.settings.config([]), |own: &Admin| own.inner().native_ptr())?;
     let outcome = work(&admin);
     // Dropping it waits for its thread's next poll.
     thread::spawn(move || drop(admin));
@@ -112,7 +114,7 @@ fn with_admin<T>(cluster: &Cluster, work: impl FnOnce(&AdminClient<DefaultClient
 fn prepare(
     cluster: &Cluster,
     io: &Handle,
-    admin: &AdminClient<DefaultClientContext>,
+    admin: &Admin,
     wanted: &[(&str, Role)],
     sources: &[TopicExtent],
 ) -> Result<Vec<Destination>> {
@@ -126,8 +128,10 @@ fn prepare(
             let doing = format!("reading the settings of the topic {name}");
             let entries = described.map_err(|code| fault(&doing, Some(code), code))?.entries;
             let configs = Configs(entries.into_iter().flat_map(|entry| Some((entry.name, entry.value?))).collect());
+            // The wrapper drops a topic's own error, whether that is a refusal or a topic too new to be known.
             if configs.0.is_empty() {
-                Err(fault(doing, None, "none came; Weir may lack DescribeConfigs on it"))
+                cluster.require(&[Acl::topic(Operation::DescribeConfigs, name)])?;
+                Err(fault(doing, None, "none came"))
             } else {
                 Ok(configs)
             }
@@ -173,7 +177,7 @@ fn prepare(
         for created in io.block_on(admin.create_topics(&missing, &options)).or_fault("creating topics")? {
             match created {
                 Ok(_) | Err((_, Code::TopicAlreadyExists)) => {}
-                Err((name, code)) => return Err(fault(format_args!("creating the topic {name}"), Some(code), code)),
+                Err((name, code)) => return Err(not_created(&name, code)),
             }
         }
     }
@@ -200,6 +204,8 @@ fn prepare(
         };
         return Err(Fault::fatal(format_args!("the topic {name} {problem}")));
     }
+    // A transaction that is refused one topic fails for all of them, and does not say which it was.
+    cluster.require(&Vec::from_iter(names.iter().map(|name| Acl::topic(Operation::Write, name))))?;
     let destination = |(name, configs): (&&str, &Configs)| {
         let limit = |name| configs.number(name).or(configs.number("message.timestamp.difference.max.ms"));
         let limit = |name| limit(name).filter(|_| !configs.has("message.timestamp.type", "LogAppendTime"));
@@ -213,6 +219,11 @@ fn prepare(
         }
     };
     Ok(names.iter().zip(&configs).map(destination).collect())
+}
+
+pub(super) fn not_created(name: &str, code: Code) -> Fault {
+    let doing = format!("the topic {name} does not exist, and cannot be created");
+    fault_needing(doing, Some(code), code, &[Acl::topic(Operation::Create, name)])
 }
 
 impl Destination {

@@ -17,11 +17,12 @@ use rdkafka::{
 use weir_core::{Millis, batch::Header, checkpoint::CommitRecord};
 
 use super::{
-    Cluster, Destination, OrKafkaFault, REQUEST_TIMEOUT,
+    Acl, Cluster, Destination, Operation, OrKafkaFault, REQUEST_TIMEOUT, Resource,
     admin::{Owned, owned_text},
-    fault,
+    fault, fault_needing,
+    settings::LoggedIn,
 };
-use crate::{Fault, OrFault, Result};
+use crate::{Fault, Result};
 
 const BATCH_BYTES: usize = 512 << 10;
 /// For fencing, and for the answer to a commit.
@@ -35,7 +36,7 @@ pub struct Writer {
     indexes: HashMap<String, usize>,
     /// That of the commits'.
     commits: usize,
-    producer: BaseProducer<FirstFailure>,
+    producer: LoggedIn<BaseProducer<FirstFailure>>,
     timeout: Duration,
     /// When the open transaction began.
     began: Option<Instant>,
@@ -57,7 +58,7 @@ pub struct Outgoing<'a, H> {
 }
 
 #[derive(Default)]
-struct FirstFailure(Mutex<Option<Fault>>);
+pub(super) struct FirstFailure(Mutex<Option<Fault>>);
 
 impl ClientContext for FirstFailure {}
 
@@ -66,7 +67,9 @@ impl ProducerContext for FirstFailure {
 
     fn delivery(&self, result: &DeliveryResult, (): ()) {
         if let Err((error, message)) = result {
-            let failure = || fault(format_args!("writing to {}", message.topic()), error.rdkafka_error_code(), error);
+            let (doing, acls) =
+                (format!("writing to {}", message.topic()), [Acl::topic(Operation::Write, message.topic())]);
+            let failure = || fault_needing(doing, error.rdkafka_error_code(), error, &acls);
             self.0.lock().expect("no holder panics").get_or_insert_with(failure);
         }
     }
@@ -78,13 +81,13 @@ impl Writer {
         let smallest = topics.iter().map(|topic| topic.max_bytes).fold(BATCH_BYTES, usize::min);
         let batch_bytes = smallest.saturating_sub(Destination::overhead(smallest)).max(1);
         let config = cluster.settings.producer(id, timeout, batch_bytes);
-        let producer: BaseProducer<_> =
-            config.create_with_context(FirstFailure::default()).or_fatal("the Kafka settings")?;
+        let producer =
+            cluster.settings.create(&config, |own: &BaseProducer<FirstFailure>| own.client().native_ptr())?;
         let commits = topics.len() - 1;
         let mut writer = Self { topics: Vec::new(), indexes: HashMap::new(), commits, producer, timeout, began: None };
         // This also connects to a broker, without which the search for the coordinator sleeps for half a second.
         topics.iter().try_for_each(|topic| writer.topic(&topic.name, topic.partitions).map(drop))?;
-        writer.producer.init_transactions(TRANSACTION_CALL).or_fault("starting a transactional producer")?;
+        start_transactions(&writer.producer.client, id, TRANSACTION_CALL)?;
         Ok(writer)
     }
 
@@ -217,4 +220,9 @@ impl Writer {
             _ = self.producer.abort_transaction(Duration::from_secs(2));
         }
     }
+}
+
+pub(super) fn start_transactions(producer: &BaseProducer<FirstFailure>, id: &str, wait: Duration) -> Result<()> {
+    let acls = [Acl { operation: Operation::Write, resource: Resource::TransactionalId, name: id.to_owned() }];
+    producer.init_transactions(wait).or_fault_needing("starting a transactional producer", &acls)
 }

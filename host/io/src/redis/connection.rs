@@ -1,14 +1,16 @@
 //! One way to talk to a single server and to a cluster.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::{FutureExt, future::try_join_all};
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, Pipeline, RedisFuture, RedisResult, ServerError, Value,
+    AsyncConnectionConfig, Client, Cmd, Pipeline, RedisFuture, RedisResult, ServerError, Value,
     aio::{ConnectionLike, MultiplexedConnection},
     cluster::ClusterClient,
     cluster_async::ClusterConnection,
 };
+
+use super::address::Address;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,35 +27,29 @@ pub fn config() -> AsyncConnectionConfig {
         .set_response_timeout(Some(RESPONSE_TIMEOUT))
 }
 
-impl Connection {
-    /// To the whole cluster, if the server says that it is part of one.
-    pub async fn open(client: &Client) -> RedisResult<Self> {
-        let mut server = client.get_multiplexed_async_connection_with_config(&config()).await?;
-        let info = server.req_packed_command(redis::cmd("INFO").arg("cluster")).await?;
-        if !redis::from_redis_value::<String>(info).is_ok_and(|info| info.contains("cluster_enabled:1")) {
-            return Ok(Self::Server(server));
-        }
-        let cluster = ClusterClient::builder([client.get_connection_info().clone()]).retries(3);
-        let cluster = cluster.connection_timeout(CONNECT_TIMEOUT).response_timeout(RESPONSE_TIMEOUT).build()?;
-        cluster.get_async_connection().await.map(Self::Cluster)
-    }
+pub async fn connect(server: &Client) -> RedisResult<MultiplexedConnection> {
+    server.get_multiplexed_async_connection_with_config(&config()).await
+}
 
-    pub async fn primaries(self, client: &Client) -> RedisResult<Vec<Client>> {
-        let (Self::Cluster(mut cluster), info) = (self, client.get_connection_info()) else {
-            return Ok(vec![client.clone()]);
+impl Connection {
+    /// To the whole cluster, if the server is part of one. It also gives the servers that hold keys.
+    pub async fn open(address: &Address, server: &Client) -> RedisResult<(Self, Vec<Client>)> {
+        let server = address.follow(server).await?;
+        let (mut connection, info) = (connect(&server).await?, server.get_connection_info());
+        let Value::Array(slots) = connection.req_packed_command(redis::cmd("CLUSTER").arg("SLOTS")).await? else {
+            return Ok((Self::Server(connection), vec![server]));
         };
-        let mut addresses = Vec::new();
-        for range in redis::cmd("CLUSTER").arg("SLOTS").query_async::<Vec<Vec<Value>>>(&mut cluster).await? {
+        let mut primaries = BTreeSet::new();
+        for range in slots.iter().filter_map(Value::as_sequence) {
             if let Some([host, port, ..]) = range.get(2).and_then(Value::as_sequence) {
-                addresses.push((redis::from_redis_value_ref::<String>(host)?, redis::from_redis_value_ref(port)?));
+                primaries.insert((redis::from_redis_value_ref::<String>(host)?, redis::from_redis_value_ref(port)?));
             }
         }
-        addresses.sort();
-        addresses.dedup();
-        addresses
-            .into_iter()
-            .map(|(host, port)| Client::open(info.clone().set_addr(ConnectionAddr::Tcp(host, port))))
-            .collect()
+        let primaries = primaries.into_iter().map(|(host, port)| address.beside(info, host, port));
+        let cluster = ClusterClient::builder([info.clone()]).retries(3);
+        let cluster = address.tls.certificates(info).into_iter().fold(cluster, |cluster, own| cluster.certs(own));
+        let cluster = cluster.connection_timeout(CONNECT_TIMEOUT).response_timeout(RESPONSE_TIMEOUT).build()?;
+        Ok((Self::Cluster(cluster.get_async_connection().await?), primaries.collect::<RedisResult<_>>()?))
     }
 }
 

@@ -60,6 +60,12 @@ impl Ledger {
         self.redis.run(async |mut connection| delete.exec_async(&mut connection).await).await
     }
 
+    /// Removes all its keys.
+    pub async fn erase(&self) -> Result<()> {
+        let delete = redis::cmd("DEL").arg(&self.keys).take();
+        self.redis.run(async |mut connection| delete.exec_async(&mut connection).await).await
+    }
+
     pub async fn read(&self) -> Result<InRedis> {
         let mut both = redis::pipe();
         both.atomic().cmd("HGETALL").arg(&self.keys[1]).cmd("HGETALL").arg(&self.keys[2]);

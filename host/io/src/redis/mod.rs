@@ -1,5 +1,6 @@
 //! Redis: the record of offsets, lookup tables, and the tables that sinks keep.
 
+mod address;
 mod cache;
 mod connection;
 mod foreign;
@@ -9,12 +10,14 @@ mod rows;
 mod sink;
 mod table;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
+use address::Address;
+pub use address::Tls;
 pub use cache::Keys;
 use connection::{CONNECT_TIMEOUT, Connection};
 pub use ledger::Ledger;
-use redis::{Client, IntoConnectionInfo, RedisResult};
+use redis::{Client, RedisResult};
 pub use rows::{Row, Unusable};
 pub use sink::{RowChange, SinkTable};
 pub use table::Table;
@@ -25,20 +28,32 @@ use crate::{OrFault, Result};
 /// Of the keys that Weir keeps for itself.
 const OWN_PREFIX: &str = "weir:{";
 
-/// A server or a cluster, and a connection to it that is made again after any error.
+/// A server, a cluster or a primary that sentinels watch, and a connection to it that is made again after any error.
 pub struct Redis {
-    client: Client,
-    connection: Mutex<Option<Connection>>,
+    address: Address,
+    link: Mutex<Link>,
+}
+
+#[derive(Default)]
+struct Link {
+    connection: Option<Connection>,
+    /// The servers that held keys when the connection was made.
+    primaries: Vec<Client>,
+    /// The same if they are a cluster's, and else empty. They may outlive those in the URL.
+    members: Vec<Client>,
+    /// How many servers in a row could not be reached, which chooses the next.
+    failures: usize,
 }
 
 impl Redis {
     /// Checks the URL. It does not connect yet.
-    pub fn new(url: &str) -> Result<Self> {
-        const BAD: &str = "expected a Redis URL, such as redis://localhost:6379";
-        let url = if url.contains("://") { url.to_owned() } else { format!("redis://{url}") };
-        let info = url.into_connection_info().or_fatal(BAD)?;
-        let no_delay = info.tcp_settings().clone().set_nodelay(true);
-        Ok(Self { client: Client::open(info.set_tcp_settings(no_delay)).or_fatal(BAD)?, connection: Mutex::default() })
+    pub fn new(url: &str, tls: Tls) -> Result<Self> {
+        Ok(Self { address: Address::parse(url, tls)?, link: Mutex::default() })
+    }
+
+    /// The one that a pipeline names, with the same certificates; or else this one.
+    pub fn or_named(self: &Arc<Self>, url: Option<&str>) -> Result<Arc<Self>> {
+        url.map_or_else(|| Ok(self.clone()), |url| Self::new(url, self.address.tls.clone()).map(Arc::new))
     }
 
     /// Whether the server answers at all. One that is still loading its data does.
@@ -47,34 +62,61 @@ impl Redis {
             Err(error) if error.code() == Some("LOADING") => Ok(()),
             answer => answer,
         });
-        tokio::time::timeout(CONNECT_TIMEOUT * 2, ping).await.or_passing(format_args!("{self} does not answer"))?
+        tokio::time::timeout(CONNECT_TIMEOUT * (1 + self.address.servers.len() as u32), ping)
+            .await
+            .or_passing(format_args!("{self} does not answer"))?
     }
 
     /// The servers that hold keys: itself, or a cluster's primaries.
     async fn primaries(&self) -> Result<Vec<Client>> {
-        self.run(async |connection| connection.primaries(&self.client).await).await
+        let mut link = self.link.lock().await;
+        match &link.connection {
+            Some(Connection::Server(_)) => Ok(link.primaries.clone()),
+            _ => self.open(&mut link).await.map(|_| link.primaries.clone()).or_passing(self),
+        }
     }
 
     async fn run<T, F: Future<Output = RedisResult<T>>>(&self, commands: impl FnOnce(Connection) -> F) -> Result<T> {
         let answer = async { commands(self.connection().await?).await }.await;
         if answer.is_err() {
-            self.connection.lock().await.take();
+            self.link.lock().await.connection = None;
         }
         answer.or_passing(self)
     }
 
     async fn connection(&self) -> RedisResult<Connection> {
-        let mut connection = self.connection.lock().await;
-        if let Some(connection) = &*connection {
-            return Ok(connection.clone());
+        let mut link = self.link.lock().await;
+        match &link.connection {
+            Some(connection) => Ok(connection.clone()),
+            None => self.open(&mut link).await,
         }
-        Ok(connection.insert(Connection::open(&self.client).await?).clone())
+    }
+
+    /// Tries each server once, from the one that last answered.
+    async fn open(&self, link: &mut Link) -> RedisResult<Connection> {
+        let (servers, mut tried) = ([&self.address.servers[..], &link.members].concat(), 0);
+        loop {
+            match Connection::open(&self.address, &servers[link.failures % servers.len()]).await {
+                Ok((connection, primaries)) => {
+                    if let Connection::Cluster(_) = connection {
+                        link.members.clone_from(&primaries);
+                    }
+                    (link.connection, link.primaries) = (Some(connection.clone()), primaries);
+                    return Ok(connection);
+                }
+                Err(error) => {
+                    (link.failures, tried) = (link.failures + 1, tried + 1);
+                    if tried == servers.len() {
+                        return Err(error);
+                    }
+                }
+            }
+        }
     }
 }
 
-/// Never with the password.
 impl fmt::Display for Redis {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Redis at {}", self.client.get_connection_info().addr())
+        self.address.fmt(f)
     }
 }

@@ -112,8 +112,7 @@ pub async fn any_key(servers: Vec<Client>, key_parts: &[String]) -> RedisResult<
     let escape = |part: &String| part.chars().flat_map(|character| ['\\', character]).collect::<String>();
     let pattern = key_parts.iter().map(escape).collect::<Vec<_>>().join("*");
     for server in servers {
-        let (mut connection, mut cursor) =
-            (server.get_multiplexed_async_connection_with_config(&connection::config()).await?, Some(0));
+        let (mut connection, mut cursor) = (connection::connect(&server).await?, Some(0));
         while let Some(from) = cursor {
             let scan = redis::cmd("SCAN").arg(from).arg("MATCH").arg(&pattern).arg("COUNT").arg(5000).take();
             let (next, keys): (u64, Vec<Vec<u8>>) = scan.query_async(&mut connection).await?;

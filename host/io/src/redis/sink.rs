@@ -79,7 +79,7 @@ impl SinkTable {
     /// In the server that it names, or else in the host's.
     pub fn new(sink: &RedisSink, hosts: &Arc<Redis>, pipeline: &str, topic: &str) -> Result<Self> {
         Ok(Self {
-            redis: sink.url.as_deref().map(Redis::new).transpose()?.map_or_else(|| hosts.clone(), Arc::new),
+            redis: hosts.or_named(sink.url.as_deref())?,
             as_json: sink.as_json,
             position_key: format!("{OWN_PREFIX}{pipeline}}}:applied:{topic}"),
             script: Script::new(include_str!("apply.lua")),

@@ -41,7 +41,7 @@ struct Learned {
 impl Table {
     /// In the server that it names, or else in the host's.
     pub fn in_redis(spec: pipeline::Table, hosts: &Arc<Redis>) -> Result<Self> {
-        let redis = spec.redis.as_deref().map(Redis::new).transpose()?.map_or_else(|| hosts.clone(), Arc::new);
+        let redis = hosts.or_named(spec.redis.as_deref())?;
         let cache = Arc::new(RwLock::new(Cache::new(spec.cache.bytes, spec.cache.ttl)));
         Ok(Self {
             spec,
@@ -76,6 +76,17 @@ impl Table {
     pub async fn probe(&self) -> Result<()> {
         let Some(rows) = &self.redis else { return Ok(()) };
         rows.redis.probe().await
+    }
+
+    /// Why lookups are waiting, if they are.
+    pub fn outage(&self) -> Option<String> {
+        self.redis.as_ref()?.outage.reason()
+    }
+
+    /// Whether a lookup would be answered now.
+    pub async fn try_lookup(&self) -> Result<()> {
+        let Some(rows) = &self.redis else { return Ok(()) };
+        self.try_fetch(rows, &[self.spec.key_parts.join("{}").into()]).await.map(drop)
     }
 
     /// Adds the key for these fields: the pattern from its first `{}` to its last. False, adding nothing, if a field

@@ -32,7 +32,7 @@ pub struct Api {
     /// How often one has failed, which chooses the next.
     failures: AtomicUsize,
     agent: Agent,
-    outage: Outage,
+    pub outage: Outage,
 }
 
 impl Api {
@@ -54,34 +54,37 @@ impl Api {
                 token.map(|token| format!("Bearer {}", token.trim())).or(basic),
             ))
         };
-        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier).build();
         let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
         Ok(Self {
             servers: urls.split(',').map(server).collect::<Result<_>>()?,
             failures: AtomicUsize::new(0),
-            agent: config.timeout_global(Some(TIMEOUT)).tls_config(tls).build().into(),
+            agent: config.timeout_global(Some(TIMEOUT)).tls_config(system_tls()).build().into(),
             outage: Outage::default(),
         })
     }
 
     /// A POST if there is a body, or else a GET. It waits out an outage.
     pub async fn call(&self, path: &str, body: Option<&Value>) -> Result<Result<Value, Refusal>> {
-        let attempt = || async {
-            let (url, authorization) = &self.servers[self.failures.load(Relaxed) % self.servers.len()];
-            let request =
-                Request::builder().method(if body.is_some() { "POST" } else { "GET" }).uri(format!("{url}{path}"));
-            let request = authorization.iter().fold(request, |request, value| request.header("authorization", value));
-            let request = request.header("content-type", "application/vnd.schemaregistry.v1+json");
-            let request = request
-                .body(body.map(Value::to_string).unwrap_or_default())
-                .or_fatal("the schema registry's settings")?;
-            let (agent, url) = (self.agent.clone(), url.clone());
-            let answer =
-                tokio::task::spawn_blocking(move || send(&agent, &url, request)).await.map_err(Fault::passing)?;
-            answer.inspect_err(|_| _ = self.failures.fetch_add(1, Relaxed))
-        };
-        self.outage.wait_out("the schema registry", attempt).await
+        self.outage.wait_out("the schema registry", || self.try_call(path, body)).await
     }
+
+    pub async fn try_call(&self, path: &str, body: Option<&Value>) -> Result<Result<Value, Refusal>> {
+        let (url, authorization) = &self.servers[self.failures.load(Relaxed) % self.servers.len()];
+        let request =
+            Request::builder().method(if body.is_some() { "POST" } else { "GET" }).uri(format!("{url}{path}"));
+        let request = authorization.iter().fold(request, |request, value| request.header("authorization", value));
+        let request = request.header("content-type", "application/vnd.schemaregistry.v1+json");
+        let request =
+            request.body(body.map(Value::to_string).unwrap_or_default()).or_fatal("the schema registry's settings")?;
+        let (agent, url) = (self.agent.clone(), url.clone());
+        let answer = tokio::task::spawn_blocking(move || send(&agent, &url, request)).await.map_err(Fault::passing)?;
+        answer.inspect_err(|_| _ = self.failures.fetch_add(1, Relaxed))
+    }
+}
+
+/// For an HTTP client that trusts what the system does.
+pub fn system_tls() -> TlsConfig {
+    TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier).build()
 }
 
 fn send(agent: &Agent, url: &str, request: Request<String>) -> Result<Result<Value, Refusal>> {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
+pub use http::system_tls;
 use http::{Api, Refusal};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -45,6 +46,16 @@ impl Registry {
     /// `urls` are separated by commas. It does not connect yet.
     pub fn new(urls: &str, token: Option<&str>) -> Result<Self> {
         Ok(Self { api: Api::new(urls, token)?, known: Mutex::default() })
+    }
+
+    /// Why calls to it are waiting, if they are.
+    pub fn outage(&self) -> Option<String> {
+        self.api.outage.reason()
+    }
+
+    /// Whether it answers, and takes the credentials.
+    pub async fn probe(&self) -> Result<()> {
+        self.api.try_call("/schemas/ids/1", None).await.map(drop)
     }
 
     /// The schema that a record's frame names.

@@ -25,6 +25,20 @@ impl StateStore {
         self.delete(vec![self.file(name)]).await
     }
 
+    /// Does once all that a pipeline does to its store, and leaves no file.
+    pub async fn try_out(&self) -> Result<()> {
+        let name = format!("{:032x}", self.claimant);
+        self.create(&self.file(&name), "first".into()).await?;
+        let used = async {
+            let is_exclusive = !self.create(&self.file(&name), "second".into()).await?;
+            is_exclusive.then_some(()).ok_or_else(|| self.cannot_create())?;
+            self.names().await.and(self.read(&name).await)
+        };
+        used.await.and(self.remove(&name).await)?;
+        _ = self.local.as_ref().map(std::fs::remove_dir);
+        Ok(())
+    }
+
     pub(super) fn file(&self, name: &str) -> Path {
         self.pipeline.clone().join(name)
     }

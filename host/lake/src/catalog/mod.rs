@@ -12,9 +12,9 @@ use iceberg::{
     spec::{TableMetadata, TableMetadataBuildResult},
     table::Table,
 };
-pub use settings::Settings;
+pub use settings::{DEFAULT_WAREHOUSE, Settings};
 use weir_core::table::TableSink;
-use weir_io::{OrFault, Result};
+use weir_io::{OrFault, Result, bounds::Bounds};
 
 use crate::warehouse::{Sorted, Warehouse};
 
@@ -35,10 +35,11 @@ pub trait Catalog: Send {
     ) -> Result<Option<Table>>;
 }
 
-pub async fn connect(sink: &TableSink) -> Result<Box<dyn Catalog>> {
-    Ok(match Settings::read(sink).or_fatal("the catalog")? {
-        Settings::Rest(url) => Box::new(rest::Rest::connect(sink, url).await?),
-        Settings::Sql { database, warehouse } => Box::new(sql::Sql::new(sink, database, warehouse)),
+pub async fn connect(sink: &TableSink, bounds: &Bounds) -> Result<Box<dyn Catalog>> {
+    let files = Warehouse::within(bounds);
+    Ok(match Settings::read(sink, bounds).or_fatal("the catalog")? {
+        Settings::Rest(url) => Box::new(rest::Rest::connect(sink, url, files).await?),
+        Settings::Sql { database, warehouse } => Box::new(sql::Sql::new(sink, database, warehouse, &files)),
     })
 }
 

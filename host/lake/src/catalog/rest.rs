@@ -58,11 +58,11 @@ struct Credentials {
 }
 
 impl Rest {
-    pub async fn connect(sink: &TableSink, url: Url) -> Result<Self> {
+    pub async fn connect(sink: &TableSink, url: Url, warehouse: Warehouse) -> Result<Self> {
         let client = Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(60));
         let client = client.redirect(Policy::none()).build().or_fatal("HTTP")?;
         let (settings, token) = (sink.catalog.clone(), sink.catalog.get("token").cloned());
-        let mut rest = Self { sink: sink.clone(), client, url, settings, token, warehouse: Warehouse::default() };
+        let mut rest = Self { sink: sink.clone(), client, url, settings, token, warehouse };
         let mut url = rest.below(["config"]);
         sink.catalog.get("warehouse").inspect(|name| _ = url.query_pairs_mut().append_pair("warehouse", name));
         let Config { defaults, overrides } = rest.call(Method::GET, url, None, None).await?.unwrap_or_default();

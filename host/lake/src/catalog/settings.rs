@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use url::Url;
 use weir_core::{pipeline::Mistake, spelling, table::TableSink};
-use weir_io::{objects, store::folder_of};
+use weir_io::{bounds::Bounds, objects, store::folder_of};
 
 use crate::warehouse;
 
@@ -13,7 +13,7 @@ const KEYS: [&str; 9] =
 /// pyiceberg's and Java's keys that change nothing here, so that their settings can be pasted.
 const IGNORED: [&str; 6] =
     ["py-io-impl", "io-impl", "s3.path-style-access", "init_catalog_tables", "echo", "pool_pre_ping"];
-const DEFAULT_WAREHOUSE: &str = "weir-lake";
+pub const DEFAULT_WAREHOUSE: &str = "weir-lake";
 
 pub enum Settings {
     Rest(Url),
@@ -26,7 +26,7 @@ pub enum Database {
 }
 
 impl Settings {
-    pub fn read(sink: &TableSink) -> Result<Self, Mistake> {
+    pub fn read(sink: &TableSink, bounds: &Bounds) -> Result<Self, Mistake> {
         let known = || KEYS.into_iter().chain(warehouse::KEYS.map(|(key, _)| key));
         let is_known = |key: &str| key.starts_with("header.") || known().chain(IGNORED).any(|own| own == key);
         if let Some(key) = sink.catalog.keys().find(|key| !is_known(key)) {
@@ -70,6 +70,18 @@ impl Settings {
             }
             Some(_) => None,
         };
+        let allow = |key, location: &str| bounds.check(location).map_err(|why| Mistake::new([key], why));
+        allow("warehouse", warehouse)?;
+        match &database {
+            Some(Database::Sqlite(file)) => allow("uri", &file.to_string_lossy())?,
+            Some(Database::Postgres(url)) => {
+                let mut files = url
+                    .query_pairs()
+                    .filter(|(key, _)| key.ends_with("cert") || key.ends_with("key") || key == "ssl-ca");
+                files.try_for_each(|(_, file)| allow("uri", &file))?;
+            }
+            None => {}
+        }
         let examples = "the catalog's database, such as sqlite:///catalog.db or postgresql://USER:PASSWORD@HOST/NAME";
         Ok(Self::Sql {
             database: database.ok_or_else(|| expected(examples))?,

@@ -58,7 +58,7 @@ pub struct Sql {
 
 impl Sql {
     /// Nothing is written until a table is created.
-    pub fn new(sink: &TableSink, database: Database, root: String) -> Self {
+    pub fn new(sink: &TableSink, database: Database, root: String, files: &Warehouse) -> Self {
         sqlx::any::install_default_drivers();
         let (url, name, file) = match database {
             Database::Sqlite(file) => {
@@ -69,7 +69,7 @@ impl Sql {
                 (url.to_string(), url[url::Position::BeforeHost..url::Position::AfterPath].into(), None)
             }
         };
-        let (name, warehouse) = (format!("the catalog {name}"), Warehouse::default().with(&sink.catalog));
+        let (name, warehouse) = (format!("the catalog {name}"), files.with(&sink.catalog));
         Self { sink: sink.clone(), url, file, name, root, warehouse, known: None }
     }
 
