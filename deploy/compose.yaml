@@ -1,4 +1,4 @@
-# Untested: no Docker engine has run this. The API listens only inside Weir's container, so its clients run there:
+# Untested: no Docker engine has run this. With no users, Weir listens only inside its container, so its clients run there:
 #
 #   docker compose -f deploy/compose.yaml up -d
 #   docker compose -f deploy/compose.yaml exec kafka \
