@@ -13,7 +13,7 @@ use weir_rig::{
     kafka::{Kafka, Record},
     redis::Redis,
     root,
-    secured::Secured,
+    secured::{Login, Secured},
     tools, wait_for,
     weir::{Weir, assert_mentions},
 };
@@ -150,12 +150,11 @@ fn the_archive_works_where_it_is_unpacked_with_tls_scram_and_every_codec() -> Re
         |line: &str| ["vdso", "ld-linux", "libc.", "libm.", "libgcc_s."].iter().any(|name| line.contains(name));
     assert!(libraries.lines().all(is_basic), "{libraries}");
 
-    let (login, trust) = (Secured::CLIENT.map(|property| format!("-X{property}")), secured.certificate());
-    let (broker, trust) = (format!("--kafka={}", secured.address), format!("-Xssl.ca.location={}", trust.display()));
-    let flags = [&login[..], &[broker, trust]].concat();
+    let (flags, resources) = (secured.flags(Login::Scram)?, ["Topic *", "Group *", "TransactionalId *"]);
+    user.kafka.allow(Login::Scram, resources.map(|resource| format!("All on {resource}")))?;
     user.runs_the_main_job(Path::new("examples/revenue.yaml"), &flags)?;
     let sample = || user.weir("try examples/revenue.yaml --sample 1");
-    assert_mentions(&Weir::start(sample().args(&flags[..5]))?.fails()?, &["certificate verify failed"]);
+    assert_mentions(&Weir::start(sample().args(&flags[..flags.len() - 1]))?.fails()?, &["certificate verify failed"]);
     assert_mentions(
         &Weir::start(sample().args(&flags).arg("-Xsasl.password=guess"))?.fails()?,
         &["invalid credentials"],

@@ -18,11 +18,14 @@ use weir_rig::{
     proxy::{Rule, Verdict, kafka_header},
     redis::Redis,
     registry::Registry,
-    root, tools,
+    root,
+    secured::Secured,
+    tools,
     weir::Weir,
 };
 
-pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::start().expect("Kafka starts"));
+pub static SECURED: LazyLock<Secured> = LazyLock::new(|| Secured::new().expect("certificates can be made"));
+pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::start_with(Some(&SECURED)).expect("Kafka starts"));
 
 /// Kafka's API keys.
 pub const PRODUCE: i16 = 0;

@@ -12,6 +12,7 @@ mod records;
 mod recovery;
 mod sample;
 mod savepoints;
+mod secured;
 mod serve;
 mod sinks;
 mod tables;

@@ -61,7 +61,7 @@ fn redis_gets_only_what_is_committed_and_all_of_it_through_kills_and_a_flush() -
 
 #[test]
 fn one_pipeline_feeds_anothers_lookups_in_a_cluster_and_they_keep_their_order() -> Result<()> {
-    let (mut job, mut nodes, mut model) = (to_redis(2)?, Redis::start_cluster()?, Model::new());
+    let (mut job, mut nodes, mut model) = (to_redis(2)?, Redis::start_cluster(None)?, Model::new());
     job.redis = nodes.remove(0);
     feed(&job, &mut fastrand::Rng::with_seed(2), &mut model)?;
     job.run_to_end()?;

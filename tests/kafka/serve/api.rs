@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weir_rig::{http, plugins, weir::Weir};
+use weir_rig::{http, plugins};
 
 use super::{Host, column, dedup, total};
 use crate::job::{Job, assert_mentions};
@@ -60,7 +60,7 @@ fn a_pipeline_gets_only_the_secrets_that_are_offered_and_shows_none() -> Result<
     let mut job = Job::new(1, json!([total()]))?;
     let host = Host::of(&job, job.weir().envs([("WEIR_ALLOW_ENV", "TTL"), ("TTL", "31337 hours"), ("OTHER", "1d")]))?;
     fs::write(job.path("secret"), "1d")?;
-    for (ttl, said) in [("${env:OTHER}", "--allow-env OTHER"), ("${file:secret}", "cannot read its files")] {
+    for (ttl, said) in [("${env:OTHER}", "--allow-env OTHER"), ("${file:secret}", "--allow-file")] {
         job.pipeline["operators"][0]["config"]["ttl"] = json!(ttl);
         host.save(&job)?.refuses(&["apply", "pipeline.yaml"], &[said])?;
     }
@@ -106,21 +106,6 @@ fn an_upload_must_be_a_plugin_and_a_name_is_never_a_path() -> Result<()> {
     let route = format!("DELETE /pipelines/{}/savepoints/..%2F..%2F..%2Fown", job.name);
     assert_eq!(host.call(&route, Value::Null)?.status, 400);
     assert!(!job.path("outside").exists() && job.path("own").exists());
-    Ok(())
-}
-
-#[test]
-fn only_this_machines_own_programs_are_served() -> Result<()> {
-    let job = Job::new(1, json!([]))?;
-    assert_mentions(&Weir::start(job.weir().args(["serve", "--listen=0.0.0.0:0"]))?.fails()?, &["only on loopback"]);
-    let host = Host::start(&job, &[])?;
-    let status = |header| anyhow::Ok(http::send(&host.url, "GET /connectors", &[header], Vec::new())?.status);
-    assert_eq!(
-        [status(("host", "site.example"))?, status(("origin", "http://site.example"))?, status(("origin", &host.url))?],
-        [403, 403, 200]
-    );
-    let broken = http::send(&host.url, "POST /connectors", &[], "[".repeat(100_000).into())?;
-    assert_eq!((broken.status, &broken.body["error_code"]), (400, &json!(400)));
     Ok(())
 }
 

@@ -263,6 +263,7 @@ fn without_memory_for_two_copies_the_state_is_restored_in_the_pause() -> Result<
 #[test]
 fn a_savepoint_of_one_host_starts_the_pipeline_and_a_clone_on_another() -> Result<()> {
     let mut ledger = Ledger::new()?;
+    ledger.job.variables.push(("WEIR_ALLOW_LOCATION", "saved".into()));
     ledger.feed(5000)?;
     let (host, name) = (Host::running(&ledger.job, &["--threads=1"])?, ledger.job.name.clone());
     let id = host.json(&["savepoint", &name])?["id"].as_str().unwrap_or_default().to_owned();

@@ -1,11 +1,14 @@
 //! Tests of `weir serve` and its clients.
 
+mod access;
 mod api;
 mod changes;
 mod connect;
 mod dead_letters;
 mod hosting;
+mod insight;
 mod offsets;
+mod page;
 mod side_outputs;
 
 use std::{fs, path::PathBuf, process::Command};

@@ -64,6 +64,7 @@ fn a_rest_catalog_takes_each_commit_once_though_answers_are_lost_it_is_away_or_a
     let (rest, (mut job, _)) = (RestCatalog::start()?, job(json!({}))?);
     job.pipeline["sinks"] = rest.through_proxy().sink(json!({}));
     job.pipeline["sinks"]["iceberg"]["catalog"]["credential"] = "weir:hunter2-secret".into();
+    job.variables.push(("WEIR_ALLOW_LOCATION", std::env::temp_dir().display().to_string()));
     let mut host = Host::start(&job, &[])?;
     host.apply(&job, &[])?;
     let once = |verdict: Box<dyn Fn() -> Verdict + Send + Sync>| {
@@ -205,6 +206,7 @@ fn a_table_its_state_and_a_savepoint_are_on_s3_with_the_catalog_in_postgres() ->
 
     let (mut job, _) = job(json!({}))?;
     job.pipeline["sinks"] = lake.sink(json!({"schema": {"id": "long"}}));
+    job.variables.push(("WEIR_ALLOW_LOCATION", "s3://lake".into()));
     let host = Host::running(&job, &[])?;
     let away = s3.proxy.rule(|_| Verdict::LoseRequest);
     write_ids(&job, 0..10)?;

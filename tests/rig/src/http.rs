@@ -2,13 +2,17 @@
 
 use anyhow::Result;
 use serde_json::Value;
-use ureq::{Agent, http::Request};
+use ureq::{
+    Agent,
+    http::{HeaderMap, Request},
+};
 
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
     pub location: Option<String>,
-    /// Null if it is empty.
+    pub headers: HeaderMap,
+    /// Null if it is empty, and a string if it is not JSON.
     pub body: Value,
 }
 
@@ -24,10 +28,15 @@ pub fn send(url: &str, route: &str, headers: &[(&str, &str)], body: Vec<u8>) -> 
     let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
     let agent: Agent = Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
     let mut response = agent.run(request.body(body)?)?;
-    let body = response.body_mut().read_to_vec()?;
+    let body = response.body_mut().with_config().limit(u64::MAX).read_to_vec()?;
     Ok(Reply {
         status: response.status().as_u16(),
         location: response.headers().get("location").and_then(|value| value.to_str().ok()).map(str::to_owned),
-        body: if body.is_empty() { Value::Null } else { serde_json::from_slice(&body)? },
+        headers: response.headers().clone(),
+        body: if body.is_empty() {
+            Value::Null
+        } else {
+            serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into())
+        },
     })
 }

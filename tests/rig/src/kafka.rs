@@ -70,14 +70,14 @@ impl Kafka {
         Self::start_with(None)
     }
 
-    /// With one more listener, which takes TLS and SCRAM.
+    /// With more listeners, which take TLS.
     pub fn start_with(secured: Option<&Secured>) -> Result<Self> {
         let class_path = class_path()?;
         let (listener, folder) = (TcpListener::bind("127.0.0.1:0")?, tempfile::tempdir()?.keep());
         let (port, behind, controller, proxied) =
             (free_port()?, free_port()?, free_port()?, listener.local_addr()?.port());
         let (settings, data) = (folder.join("server.properties"), folder.join("data"));
-        let listener_too = secured.map(|secured| format!(",SASL_SSL://{}", secured.address)).unwrap_or_default();
+        let listener_too = secured.map(Secured::listeners).unwrap_or_default();
         let properties = format!(
             "process.roles=broker,controller
              node.id=1
@@ -85,7 +85,7 @@ impl Kafka {
              controller.listener.names=CONTROLLER
              listeners=PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{behind},CONTROLLER://127.0.0.1:{controller}{listener_too}
              advertised.listeners=PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{proxied}{listener_too}
-             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
              log.dirs={}
              log.retention.ms=-1
              auto.create.topics.enable=false

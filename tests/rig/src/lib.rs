@@ -1,7 +1,9 @@
 //! What the tests, the demo and the benchmark stand on: real servers on loopback, and generated orders.
 //! It shares no code with the host.
 
+pub mod browser;
 pub mod cases;
+pub mod certificates;
 pub mod connect;
 pub mod debezium;
 pub mod encoded;

@@ -65,7 +65,14 @@ impl Weir {
     /// Of a `weir serve`, once it listens.
     pub fn url(&mut self) -> Result<String> {
         self.until_logged("listening on ")?;
-        Ok(self.log().lines().find_map(|line| line.split_once("listening on ")).context("no address")?.1.to_owned())
+        Ok(self
+            .log()
+            .lines()
+            .find_map(|line| line.split_once("listening on "))
+            .context("no address")?
+            .1
+            .trim_end_matches(['"', '}'])
+            .to_owned())
     }
 
     pub fn wait(&mut self) -> Result<ExitStatus> {

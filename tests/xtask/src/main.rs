@@ -102,6 +102,7 @@ fn lint() -> Result<()> {
     ];
     run(tools::wasm_cargo()?.args(["clippy", "--locked"]).args(wasm).args(["--", "--deny", "warnings"]))?;
     lint_python()?;
+    lint_page()?;
     ["jvm", "iceberg"].into_iter().try_for_each(|peers| tools::jvm_peers(peers).map(drop))
 }
 
@@ -116,4 +117,10 @@ fn lint_python() -> Result<()> {
     run(ruff()?.args(["check", "--no-cache", SOURCES, FOR_TESTS]))?;
     let mypy = ["-m", "mypy", "--strict", "--follow-imports=silent", "--cache-dir=target/python/mypy", SOURCES];
     run(Command::new(tools::python_with("mypy==2.5.0")?).env("MYPYPATH", BINDINGS).args(mypy))
+}
+
+/// Node is needed for this alone: the page is served as it is written.
+fn lint_page() -> Result<()> {
+    run(tools::npm_tool("@biomejs/biome@2.6.13", "biome")?.args(["ci", "--error-on-warnings"]))?;
+    run(tools::npm_tool("typescript@7.1.2", "tsc")?.args(["--project", "host/app/jsconfig.json"]))
 }

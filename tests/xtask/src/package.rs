@@ -11,8 +11,17 @@ use anyhow::Result;
 
 use crate::{plugins, root, tools::run};
 
-const COPIED: [&str; 7] =
-    ["ARCHITECTURE.md", "CHANGELOG.md", "LICENSE", "README.md", "deploy/weir.service", "docs", "examples"];
+const COPIED: [&str; 9] = [
+    "ARCHITECTURE.md",
+    "CHANGELOG.md",
+    "LICENSE",
+    "README.md",
+    "deploy/grafana-dashboard.json",
+    "deploy/prometheus-rules.yaml",
+    "deploy/weir.service",
+    "docs",
+    "examples",
+];
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "share/bash-completion/completions/weir"),
     ("fish", "share/fish/vendor_completions.d/weir.fish"),

@@ -30,12 +30,18 @@ fn cache() -> PathBuf {
     env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("weir-dev")
 }
 
-/// A folder in the cache, which `fill` makes once, however many processes ask.
-fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+/// A lock that holds across processes.
+fn exclusively(name: &str) -> Result<File> {
     fs::create_dir_all(cache())?;
-    let (folder, complete) = (cache().join(name), cache().join(format!("{name}.complete")));
     let lock = File::create(cache().join(format!("{name}.lock")))?;
     lock.lock()?;
+    Ok(lock)
+}
+
+/// A folder in the cache, which `fill` makes once, however many processes ask.
+fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let (folder, complete) = (cache().join(name), cache().join(format!("{name}.complete")));
+    let _only = exclusively(name)?;
     if !complete.exists() || !folder.exists() {
         eprintln!("Fetching {name} into {}", folder.display());
         _ = fs::remove_dir_all(&folder);
@@ -72,6 +78,55 @@ pub fn program(name: &str) -> Result<PathBuf> {
 /// One that conda-forge has in this package.
 pub fn program_of(package: &str, name: &str) -> Result<PathBuf> {
     on_path(name).map_or_else(|| Ok(conda(package, &[package])?.join(name)), Ok)
+}
+
+/// `apt-get`, for what conda-forge lacks. Unless this is root, it takes a `sudo` that asks for no password.
+fn apt(arguments: &[&str], folder: &Path) -> Result<()> {
+    let is_root = run(Command::new("id").arg("-u"))?.trim() == "0";
+    let command = || {
+        let mut apt = Command::new(if is_root { "env" } else { "sudo" });
+        apt.args((!is_root).then_some("-n"))
+            .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qy"])
+            .current_dir(folder);
+        apt
+    };
+    run(command().arg("update")).and_then(|_| run(command().args(arguments))).map(drop)
+}
+
+/// The browser and its driver.
+pub fn chromium() -> Result<(PathBuf, PathBuf)> {
+    let _only = exclusively("apt")?;
+    let find =
+        || ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(on_path).zip(on_path("chromedriver"));
+    if find().is_none() {
+        let packages = ["install", "--no-install-recommends", "chromium", "chromium-driver", "fonts-dejavu-core"];
+        apt(&packages, root()).context("install Chromium and chromedriver")?;
+    }
+    find().context("chromium and chromedriver are not on the PATH")
+}
+
+/// Out of Debian's package, whose installation would start a server.
+pub fn promtool() -> Result<PathBuf> {
+    let unpack = |folder: &Path| {
+        let _only = exclusively("apt")?;
+        fs::create_dir(folder)?;
+        apt(&["download", "prometheus"], folder).context("install promtool")?;
+        let package = folder.read_dir()?.next().context("no package came")??.path();
+        run(Command::new("dpkg-deb").arg("-x").arg(package).arg(folder)).map(drop)
+    };
+    on_path("promtool").map_or_else(|| Ok(cached("prometheus", unpack)?.join("usr/bin/promtool")), Ok)
+}
+
+/// A program of a package from npm, as `NAME@VERSION`.
+pub fn npm_tool(package: &str, program: &str) -> Result<Command> {
+    let node = program_of("nodejs", "npm")?.with_file_name("");
+    let path = env::join_paths([node].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))?;
+    let install = |folder: &Path| {
+        run(Command::new("npm").env("PATH", &path).args(["install", package, "--prefix"]).arg(folder)).map(drop)
+    };
+    let mut tool = Command::new(cached(&package.replace('/', "-"), install)?.join("node_modules/.bin").join(program));
+    tool.env("PATH", &path);
+    Ok(tool)
 }
 
 /// `java`, `javac` or `mvn`, from a JDK that is new enough.
@@ -155,9 +210,7 @@ pub fn componentize_py() -> Result<Command> {
 
 /// A `cargo` that can build for Wasm. If need be, rustup adds the target.
 pub fn wasm_cargo() -> Result<Command> {
-    fs::create_dir_all(cache())?;
-    let lock = File::create(cache().join("rustup.lock"))?;
-    lock.lock()?;
+    let _only = exclusively("rustup")?;
     toolchain::cargo(root()).or_else(|_| {
         run(Command::new("rustup").current_dir(root()).args(["target", "add", WASM_TARGET]))?;
         toolchain::cargo(root())

@@ -14,6 +14,7 @@ mod peers;
 mod scenarios;
 mod swap;
 mod usage;
+mod watching;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
@@ -34,7 +35,7 @@ use crate::{
 
 /// Twelve million orders then span 50 minutes, so nothing outlives dedup's TTL.
 const ORDERS_PER_SECOND: u64 = 4000;
-const WORKLOADS: [&str; 18] = [
+const WORKLOADS: [&str; 19] = [
     "filter",
     "lookup",
     "dedup",
@@ -50,6 +51,7 @@ const WORKLOADS: [&str; 18] = [
     "operators",
     "tables",
     "table-age",
+    "watching",
     "idle",
     "large-state",
     "churn",
@@ -154,6 +156,9 @@ fn main() -> Result<()> {
     has("formats").then(|| bench.formats(&options, &load)).transpose()?;
     has("operators").then(|| bench.operators(options.seed, options.repeat)).transpose()?;
     has("table-age").then(|| bench.table_age()).transpose()?;
+    if has("watching") {
+        bench.watching(&load("watching", options.large, 1, Shape::USUAL)?)?;
+    }
     has("idle").then(|| bench.idle()).transpose()?;
     has("large-state").then(|| bench.large_state(options.keys)).transpose()?;
     has("churn").then(|| bench.churn(options.minutes)).transpose()?;

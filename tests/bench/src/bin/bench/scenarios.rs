@@ -10,8 +10,6 @@ use rdkafka::consumer::Consumer;
 use weir_rig::{
     kafka::Record,
     orders::{Orders, PARTITIONS},
-    tools,
-    weir::Weir,
 };
 
 use crate::{
@@ -55,18 +53,8 @@ impl Bench {
         Ok(())
     }
 
-    /// Each pipeline has read the same few keys.
     pub fn idle(&self) -> Result<()> {
-        self.kafka.create_topic("idle", PARTITIONS, &[])?;
-        self.kafka.write("idle", (0..1000).map(|index| Record::new(index % PARTITIONS, new_key())))?;
-        let all = (0..100).map(|_| Live::new(self, "idle")).collect::<Result<Vec<_>>>()?;
-        let mut host = Weir::start(all[0].command().args(["serve", "--listen=127.0.0.1:0"]))?;
-        let url = host.url()?;
-        all.iter().try_for_each(|live| {
-            live.save()
-                .and_then(|()| tools::run(live.command().args(["apply", "pipeline.yaml", "--url", &url])).map(drop))
-        })?;
-        all.iter().try_for_each(|live| live.catch_up(&mut host).map(drop))?;
+        let (host, all) = self.crowded_host("idle", 100)?;
         // Until their partitions count as idle, which is a last change.
         thread::sleep(Duration::from_secs(70));
         let (since, before) = (SystemTime::now(), cpu_seconds(host.id())?);
