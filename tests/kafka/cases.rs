@@ -8,6 +8,7 @@ use crate::job::Job;
 
 /// Among them: daylight saving, session gaps, times before 1970, lateness, TTLs, missing keys and large numbers.
 #[test]
+#[ignore = "slow: ./x test --all"]
 fn every_case_gives_its_expected_files_through_kafka_with_a_restart() -> Result<()> {
     for case in Case::all()? {
         let job = Job::new(1, json!([]))?;

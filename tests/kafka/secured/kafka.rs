@@ -50,6 +50,7 @@ fn a_password_a_certificate_or_a_token_logs_in_and_a_token_is_renewed() -> Resul
 }
 
 #[test]
+#[ignore = "slow: ./x test --all"]
 fn topics_that_exist_need_no_right_to_create_and_each_missing_acl_is_named() -> Result<()> {
     let model = Job::new(1, json!([]))?;
     let (least, all) = (least_acls(&model).len(), least_acls(&model).len() + acls_to_create(&model).len());

@@ -101,6 +101,7 @@ fn output_is_exactly_once_across_sentinel_failovers_that_lose_writes() -> Result
 }
 
 #[test]
+#[ignore = "slow: ./x test --all"]
 fn valkey_keeps_offsets_and_tables() -> Result<()> {
     let (certificates, mut ledger) = (Certificates::new()?, Ledger::new()?);
     ledger.job.redis = Redis::start_secured("valkey-server", &certificates)?;

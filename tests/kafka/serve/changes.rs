@@ -88,6 +88,7 @@ fn a_plugin_goes_to_another_state_layout_and_back_under_load() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: ./x test --all"]
 fn a_host_killed_at_any_commit_of_a_swap_finishes_it_at_its_next_start() -> Result<()> {
     let (mut ledger, mut host) = before_an_upgrade("300ms")?;
     let name = ledger.job.name.clone();

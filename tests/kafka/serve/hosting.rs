@@ -98,6 +98,7 @@ fn a_pipeline_that_traps_leaks_or_loops_stops_no_other() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: ./x test --all"]
 fn state_that_nears_the_memory_is_warned_of_and_past_it_fails_with_its_checkpoint_intact() -> Result<()> {
     let mut job = Job::new(1, json!([dedup("$value")]))?;
     job.pipeline["shards"] = json!(2);

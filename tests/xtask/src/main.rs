@@ -41,13 +41,10 @@ fn main() -> Result<()> {
         Chore::Build => build().map(|folder| println!("{}", folder.join("weir").display())),
         Chore::Demo => run(&mut Command::new(build()?.join("demo"))),
         Chore::Test { all, filter } => {
+            // The tests spend a third of their time waiting for servers.
+            let threads = format!("--test-threads={}", std::thread::available_parallelism()?.get() * 3 / 2);
             let only = filter.as_deref().into_iter().chain(all.then_some("--include-ignored"));
-            cargo(
-                &["test", "--locked", "--workspace", "--no-fail-fast", "--"]
-                    .into_iter()
-                    .chain(only)
-                    .collect::<Vec<_>>(),
-            )
+            run(through_clippy("test").args(["--no-fail-fast", "--", &threads]).args(only))
         }
         Chore::Lint => lint(),
         Chore::Plugins => build_plugins(),
@@ -69,6 +66,14 @@ fn cargo(arguments: &[&str]) -> Result<()> {
     run(Command::new("cargo").args(arguments))
 }
 
+/// Clippy compiles the workspace as it lints it. So the lint and the tests share one build, where `cargo clippy` would
+/// go through every dependency a second time.
+fn through_clippy(subcommand: &str) -> Command {
+    let mut cargo = Command::new("cargo");
+    cargo.args([subcommand, "--locked", "--workspace", "--config", "build.rustc-workspace-wrapper='clippy-driver'"]);
+    cargo
+}
+
 /// Builds for release, and gives the folder of the programs.
 fn build() -> Result<PathBuf> {
     if fs::read_to_string(root().join("plugins/built").join(plugins::HASH_FILE)).ok() != Some(plugins::sources_hash()?)
@@ -88,7 +93,7 @@ fn build_plugins() -> Result<()> {
 
 fn lint() -> Result<()> {
     cargo(&["fmt", "--all", "--check"])?;
-    cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny", "warnings"])?;
+    run(through_clippy("build").args(["--all-targets", "--config", "build.warnings='deny'"]))?;
     // The SDK's exports exist only in Wasm.
     let wasm = [
         "--target",
