@@ -83,10 +83,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let (cli, mut log_format) = (Cli::parse(), log::Format::Text);
+    let cli = Cli::parse();
     let outcome = settings::Settings::new(cli.host).and_then(|settings| {
         log::start(settings.log_level.into(), settings.log_format);
-        log_format = settings.log_format;
         let settings = &settings;
         match cli.command {
             Command::Run(args) => run::run(settings, args),
@@ -113,11 +112,9 @@ fn main() -> ExitCode {
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
-        match log_format {
-            log::Format::Text => {
-                _ = writeln!(std::io::stderr(), "error: {}", commands::printable_lines(&format!("{error:#}")))
-            }
-            log::Format::Json => tracing::error!("{error:#}"),
+        match log::is_json() {
+            false => _ = writeln!(std::io::stderr(), "error: {}", commands::printable_lines(&format!("{error:#}"))),
+            true => tracing::error!("{error:#}"),
         }
     }
     ExitCode::FAILURE

@@ -53,7 +53,7 @@ pub fn counters(counters: &BTreeMap<String, u64>) -> String {
 
 /// Prints where every record went.
 pub fn print(pipeline: &Pipeline, outcome: &str, took: Duration, tally: &Tally) -> Result<()> {
-    let mut out = io::stderr().lock();
+    let mut out = Vec::new();
     writeln!(out, "{} {outcome} after {:.1} s", pipeline.name, took.as_secs_f64())?;
     let width = tally.operators.iter().map(|(id, _)| id.len()).max().unwrap_or(0);
     for (id, counts) in &tally.operators {
@@ -75,6 +75,10 @@ pub fn print(pipeline: &Pipeline, outcome: &str, took: Duration, tally: &Tally) 
         out,
         "{read} read + {made} made = {written} written{withheld} + {removed} removed + {dead} dead letters{reasons}"
     )?;
+    match crate::log::is_json() {
+        true => tracing::info!("{}", String::from_utf8_lossy(&out).trim_end()),
+        false => io::stderr().write_all(&out)?,
+    }
     ensure!(tally.adds_up(), "these counts do not add up, which is a fault in Weir; please report it");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! What a host tells of its pipelines: status, state, samples, the log and metrics.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::Write,
     process::{Command, Stdio},
@@ -77,6 +78,41 @@ fn one_keys_state_is_shown_live_or_from_a_savepoint() -> Result<()> {
     host.refuses(&["state", name, "totl", "2"], &["did you mean `total`"])?;
     host.weir.stop()?;
     assert_mentions(&tools::run(job.weir().args(["state", name, "total", "-1"]))?, &["totals", r#""amount":[10,0]"#]);
+    Ok(())
+}
+
+#[test]
+fn maps_and_lists_are_shown_as_a_model_has_them_and_a_plugins_log_is_no_flood() -> Result<()> {
+    let job = Job::new(1, json!([{"id": "basket", "plugin": "basket", "key": "k"}]))?;
+    let (host, mut random) = (Host::running(&job, &[])?, fastrand::Rng::with_seed(3));
+    let mut model = vec![(BTreeMap::new(), Vec::new()); 12];
+    for _ in 0..6 {
+        let changes = (0..400).map(|_| {
+            let (key, item, count) = (random.usize(..12), "ab".repeat(random.usize(..6)), random.u32(..3));
+            model[key].0.insert(item.clone(), count);
+            model[key].1.push(item.clone());
+            json!({"k": (key > 0).then_some(key), "item": item, "count": count})
+        });
+        job.write(0, changes)?;
+        host.catch_up(&job)?;
+    }
+    for (key, (counts, history)) in model.iter().enumerate() {
+        let counts = counts.iter().filter(|&(_, &count)| count > 0).map(|(item, count)| json!(["counts", item, count]));
+        let expected = counts.chain(history.iter().enumerate().map(|(place, item)| json!(["history", place, item])));
+        let shown = host.json(&["state", &job.name, "basket", &json!((key > 0).then_some(key)).to_string()])?;
+        let shown = shown["entries"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|own| json!([own["state"], own["item"], own["value"]]));
+        assert_eq!(Value::from_iter(shown), Value::from_iter(expected), "{key}");
+    }
+    let lines = host.get(&format!("/pipelines/{}/log", job.name))?.to_string();
+    assert_eq!(
+        (lines.matches(r#""operator":"basket""#).count(), host.weir.log().matches(" basket: ").count()),
+        (100, 100)
+    );
+    assert_mentions(&lines, &["more lines like this are left out", "is running"]);
     Ok(())
 }
 

@@ -56,7 +56,7 @@ const charts = (points) =>
       ],
       count,
     ),
-    chart("Lag, in records", points, [["lag", ""]], count),
+    chart("Lag at its peaks, in records", points, [["lag", ""]], count),
     chart("Watermark delay", points, [["watermark_delay_seconds", ""]], seconds),
     chart("State size", points, [["state_bytes", ""]], bytes),
     chart("Checkpoint time", points, [["checkpoint_seconds", ""]], seconds),

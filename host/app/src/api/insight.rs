@@ -10,7 +10,7 @@ use super::routes::{Call, Routes};
 use crate::{
     admin::{savepoints, state},
     http::Role,
-    log::journal,
+    log::{Line, journal},
 };
 
 #[derive(Serialize, JsonSchema)]
@@ -60,7 +60,9 @@ pub fn add(routes: &mut Routes) {
         Ok(call.pipeline()?.trend().points())
     });
     routes.add("GET /pipelines/{name}/log", &[200], "Its latest lines of the log, and its plugins'", |call, ()| {
-        Ok(journal::read(&call.pipeline()?.name))
+        let served = call.pipeline()?;
+        let (lines, hide) = (journal::read(&served.name), served.hider());
+        Ok(lines.into_iter().map(|line| Line { message: hide(line.message), ..line }).collect::<Vec<_>>())
     });
     routes.add(
         "GET /pipelines/{name}/sample",

@@ -16,13 +16,12 @@ use crate::{
 pub fn run(settings: &Settings, flags: ServeFlags) -> Result<()> {
     let ServeFlags { listen, allow_env, allow_file, allow_location, access } = flags.or(&settings.serve);
     let server = Server::bind(listen.as_deref().unwrap_or(DEFAULT_ADDRESS), access)?;
-    let locations =
-        |more: &str| Bounds::within(allow_location.iter().map(|own| &**own).chain([more]), "--allow-location");
+    let allowed = allow_location.iter().map(|own| &**own).chain([weir_lake::DEFAULT_WAREHOUSE]);
     let grants = Grants {
         variables: allow_env,
         files: Bounds::within(allow_file, "--allow-file")?,
-        locations: locations(weir_lake::DEFAULT_WAREHOUSE)?,
-        savepoints: locations(&settings.state)?,
+        locations: Bounds::within(allowed.clone(), "--allow-location")?,
+        savepoints: Bounds::within(allowed.chain([&*settings.state]), "--allow-location")?,
     };
     let (mut host, (stop, stopped)) = (settings.host()?, mpsc::channel());
     host.lake = Arc::new(weir_lake::Iceberg(grants.locations.clone()));

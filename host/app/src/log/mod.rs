@@ -6,7 +6,10 @@ mod line;
 
 use std::{
     io::Write,
-    sync::{Mutex, OnceLock},
+    sync::{
+        Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use floods::Floods;
@@ -22,6 +25,7 @@ use crate::summary::AboveBar;
 pub const AUDIT: &str = "audit";
 
 static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 /// With the time at which it was last set.
 static LEVEL: Mutex<(LevelFilter, Option<Millis>)> = Mutex::new((LevelFilter::OFF, None));
 
@@ -34,9 +38,15 @@ pub enum Format {
 
 pub fn start(level: LevelFilter, format: Format) {
     let (filter, handle) = reload::Layer::new(targets(level));
-    tracing_subscriber::registry().with(filter).with(Writer { format, floods: Floods::default() }).init();
+    tracing_subscriber::registry().with(filter).with(Writer(Floods::default())).init();
     FILTER.get_or_init(|| handle);
+    IS_JSON.store(format == Format::Json, Relaxed);
     *lock(&LEVEL) = (level, None);
+}
+
+/// If so, nothing else may be written to standard error.
+pub fn is_json() -> bool {
+    IS_JSON.load(Relaxed)
 }
 
 pub fn level() -> (LevelFilter, Option<Millis>) {
@@ -54,10 +64,7 @@ fn targets(level: LevelFilter) -> Targets {
     Targets::new().with_default(level.min(LevelFilter::WARN)).with_targets(own)
 }
 
-struct Writer {
-    format: Format,
-    floods: Floods,
-}
+struct Writer(Floods);
 
 /// The pipeline that a span is of.
 struct Within(String);
@@ -74,11 +81,8 @@ impl<S: tracing::Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Writer {
     fn on_event(&self, event: &Event, context: Context<S>) {
         let mut spans = context.event_scope(event).into_iter().flatten();
         let mut line = Line::of(event, spans.find_map(|span| Some(span.extensions().get::<Within>()?.0.clone())));
-        if [AUDIT, ASKED_FOR].contains(&event.metadata().target()) || self.floods.admit(event.metadata(), &mut line) {
-            let text = match self.format {
-                Format::Text => line.to_string(),
-                Format::Json => serde_json::to_string(&line).expect("a line is JSON"),
-            };
+        if [AUDIT, ASKED_FOR].contains(&event.metadata().target()) || self.0.admit(event.metadata(), &mut line) {
+            let text = if is_json() { serde_json::to_string(&line).expect("a line is JSON") } else { line.to_string() };
             _ = AboveBar.write_all((text + "\n").as_bytes());
             journal::add(line);
         }

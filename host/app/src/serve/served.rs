@@ -1,6 +1,7 @@
 //! One pipeline of a host: its entry, and the thread that runs it.
 
 use std::{
+    cell::LazyCell,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex, MutexGuard},
     thread,
@@ -204,12 +205,13 @@ impl Served {
     /// Why it has failed, or is trying again.
     pub fn trouble(&self) -> Option<String> {
         let (Phase::Failed(why) | Phase::Recovering(why)) = self.handle()?.status().phase else { return None };
-        Some(self.hide(why))
+        Some(self.hider()(why))
     }
 
-    /// A message without the pipeline's secrets.
-    pub(super) fn hide(&self, message: String) -> String {
-        self.surroundings.read(&self.entry().latest().definition).map_or(message.clone(), |file| file.hide(&message))
+    /// Takes the pipeline's secrets out of messages. It reads the file only if it is given one.
+    pub fn hider(&self) -> impl Fn(String) -> String {
+        let file = LazyCell::new(|| self.surroundings.read(&self.entry().latest().definition).ok());
+        move |message| file.as_ref().map_or_else(|| message.clone(), |file| file.hide(&message))
     }
 
     pub(super) fn follow_target(self: &Arc<Self>, turn: &Turn) -> Result<()> {
@@ -294,7 +296,7 @@ impl Served {
         let noted = self.edit(|entry| match *event {
             Event::Committed { plan, on_trial } => entry.committed(plan, on_trial),
             Event::FellBack { plan, error } => {
-                entry.fall_back(Some(plan), self.hide(error.to_string()));
+                entry.fall_back(Some(plan), self.hider()(error.to_string()));
             }
         });
         // The next start finds the same again.

@@ -180,7 +180,7 @@ impl Served {
         let readings = moving.as_ref().map(|handle| handle.meter.read());
         let waits = readings.iter().flat_map(|readings| readings.waits.values().cloned());
         let waiting: Vec<_> =
-            waits.chain(moving.iter().flat_map(|handle| handle.outages())).map(|why| self.hide(why)).collect();
+            waits.chain(moving.iter().flat_map(|handle| handle.outages())).map(self.hider()).collect();
         let rate = |count: fn(&Tally) -> u64| self.trend().rate(|readings| count(&readings.tally) as f64);
         let Status { plan, checkpoint, .. } = handle.as_ref().map(|handle| handle.status()).unwrap_or_default();
         let tally = handle.as_ref().map(|handle| handle.tally()).unwrap_or_default();

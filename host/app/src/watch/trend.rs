@@ -27,6 +27,8 @@ pub struct Trend {
     /// The oldest first, without their partitions.
     recent: VecDeque<(Instant, Readings)>,
     ticks: usize,
+    /// Since the last point. Lag falls at each checkpoint, so single readings would rise and fall with the beat of the two.
+    highest_lag: Option<u64>,
     points: VecDeque<Point>,
     pub(super) last_input: Option<Millis>,
     /// When a record last reached the sinks, and the counts then.
@@ -42,6 +44,7 @@ pub struct Point {
     read: f64,
     written: f64,
     dead: f64,
+    /// The highest since the point before.
     lag: Option<u64>,
     /// How far the watermark was behind the clock.
     watermark_delay_seconds: Option<f64>,
@@ -59,7 +62,7 @@ impl Trend {
             *self = Self { meter, recent, points: std::mem::take(&mut self.points), ..Self::default() };
         }
         let mut readings = handle.map(|handle| handle.meter.read()).unwrap_or_default();
-        let lag = (!readings.partitions.is_empty()).then(|| readings.lag());
+        self.highest_lag = self.highest_lag.max((!readings.partitions.is_empty()).then(|| readings.lag()));
         let (read, written) = self.recent.back().map_or((0, 0), |(_, last)| (last.tally.read, last.tally.written));
         if readings.tally.read > read {
             self.last_input = Some(time);
@@ -79,7 +82,7 @@ impl Trend {
                 read: self.rate(|readings| readings.tally.read as f64),
                 written: self.rate(|readings| readings.tally.written as f64),
                 dead: self.rate(|readings| readings.tally.dead() as f64),
-                lag,
+                lag: self.highest_lag.take(),
                 watermark_delay_seconds: watermark.map(|watermark| (time - watermark) as f64 / 1000.0),
                 state_bytes: checkpoint.map(|(manifest, _)| manifest.operators.iter().map(|own| own.bytes()).sum()),
                 checkpoint_seconds: (checkpoints.count > 0).then_some(checkpoints.last.as_secs_f64()),
