@@ -57,20 +57,24 @@ impl Definition {
     /// password back.
     pub fn unmask(&self, edited: &str) -> anyhow::Result<String> {
         let (shown, source) = (self.text().unwrap_or_default(), self.source()?);
-        let mut masked: Vec<_> =
-            shown.lines().zip(source.lines()).filter(|(shown, own)| shown.contains(MASK) && shown != own).collect();
-        let mut unmasked = String::new();
-        for (index, line) in edited.split_inclusive('\n').enumerate() {
+        // A secret of several lines is masked as one, and then no line can be told from its place.
+        let is_aligned = shown.lines().count() == source.lines().count();
+        let pairs = shown.lines().zip(source.lines()).filter(|(shown, own)| shown.contains(MASK) && shown != own);
+        let (mut masked, mut unmasked, mut stray) = (Vec::from_iter(pairs), String::new(), None);
+        for (number, line) in (1..).zip(edited.split_inclusive('\n')) {
             let bare = line.trim_end_matches(['\r', '\n']);
-            match masked.iter().position(|(shown, _)| *shown == bare) {
+            match masked.iter().position(|(shown, _)| *shown == bare).filter(|_| is_aligned) {
                 Some(place) => unmasked.extend([masked.remove(place).1, &line[bare.len()..]]),
-                None if bare.contains(&format!(":{MASK}@")) && !source.contains(bare) => {
-                    anyhow::bail!("line {} has changed and has a masked password: write the password again", index + 1)
+                None => {
+                    stray = stray.or((bare.contains(MASK) && !source.contains(bare)).then_some(number));
+                    unmasked.push_str(line);
                 }
-                None => unmasked.push_str(line),
             }
         }
-        Ok(unmasked)
+        match stray.filter(|_| masked.iter().any(|(_, own)| !edited.contains(own))) {
+            Some(number) => anyhow::bail!("line {number} has changed, and is masked: write the password again"),
+            None => Ok(unmasked),
+        }
     }
 
     /// As checkpoints have it.
