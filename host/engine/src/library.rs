@@ -28,7 +28,7 @@ pub struct Library {
     /// By name and hash, while in use.
     compiled: Mutex<HashMap<(String, String), Weak<Plugin>>>,
     /// By name, what `find` last gave, and for which file.
-    offered: Mutex<HashMap<String, (Option<Stamp>, Arc<Slot>)>>,
+    offered: Mutex<HashMap<String, Arc<Slot>>>,
 }
 
 /// How long after a file has changed a status waits for it.
@@ -43,6 +43,8 @@ pub type Offer = Result<Arc<Plugin>, String>;
 /// Filled by whoever asks first.
 struct Slot {
     offer: OnceLock<Offer>,
+    /// None for a built-in plugin.
+    stamp: Option<Stamp>,
     since: Instant,
 }
 
@@ -132,13 +134,13 @@ impl Library {
     fn slot(&self, name: &str) -> Arc<Slot> {
         let stamp =
             fs::metadata(self.file(name)).ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
-        let new = |offer| Arc::new(Slot { offer, since: Instant::now() });
+        let new = |offer| Arc::new(Slot { offer, stamp, since: Instant::now() });
         if stamp.is_none() && weir_plugins::ALL.iter().all(|(built_in, _)| *built_in != name) {
             return new(self.find(name).map_err(|error| format!("{error:#}")).into());
         }
         let mut offered = lock(&self.offered);
-        let (known, slot) = offered.entry(name.to_owned()).or_insert_with(|| (stamp, new(OnceLock::new())));
-        if std::mem::replace(known, stamp) != stamp {
+        let slot = offered.entry(name.to_owned()).or_insert_with(|| new(OnceLock::new()));
+        if slot.stamp != stamp {
             *slot = new(OnceLock::new());
         }
         slot.clone()

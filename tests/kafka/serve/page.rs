@@ -23,7 +23,7 @@ fn picture(browser: &Browser, name: &str) -> Result<()> {
         assert_eq!(browser.value("document.documentElement.scrollWidth")?, width, "{name}");
     }
     assert_eq!(browser.value("document.querySelectorAll('main img, dialog img').length")?, 0);
-    assert_eq!(browser.errors()?, [json!(0); 0]);
+    assert_eq!(json!(browser.errors()?), json!([]));
     Ok(())
 }
 

@@ -27,9 +27,12 @@ const SHOWN_BYTES: usize = 4096;
 pub struct Sampler {
     /// 0 while nobody looks.
     until: AtomicI64,
-    /// By operator, or None for the source; and by whether the stage made them. The latest first.
-    kept: Mutex<BTreeMap<(Option<String>, bool), VecDeque<Glimpse>>>,
+    /// The latest first.
+    kept: Mutex<BTreeMap<Shelf, VecDeque<Glimpse>>>,
 }
+
+/// An operator's id, or None for the source; and whether the records are those that it made.
+type Shelf = (Option<String>, bool);
 
 #[derive(Clone)]
 pub struct Glimpse {
