@@ -14,7 +14,15 @@ def constant(word: str) -> str:
 def binding(principal: str, acl: str) -> AclBinding:
     operation, _, resource, name = acl.split()
     pattern = "PREFIXED" if name[1:].endswith("*") else "LITERAL"
-    return AclBinding(constant(resource), name.rstrip("*") or "*", pattern, principal, "*", constant(operation), "ALLOW")
+    return AclBinding(
+        constant(resource),
+        name.rstrip("*") or "*",
+        pattern,
+        principal,
+        "*",
+        constant(operation),
+        "ALLOW",
+    )
 
 
 broker, principal, *acls = sys.argv[1:]
