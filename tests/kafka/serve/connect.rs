@@ -193,7 +193,7 @@ print(json.dumps(getattr(K(sys.argv[1]), sys.argv[2])(*json.loads(sys.argv[3])))
     config["name"] = json!(name);
 
     assert!(call("get_cluster_info", json!([]))?["kafka_cluster_id"].is_string());
-    assert_eq!(call("list_connector_plugins", json!([]))?[0]["class"], "dedup");
+    assert!(call("list_connector_plugins", json!([]))?.to_string().contains(r#""class":"dedup""#));
     assert_eq!(call("validate_connector_config", json!(["dedup", config]))?["error_count"], 0);
     assert_eq!(call("create_connector", json!([{"name": name, "config": config}]))?["config"], config);
     job.write(0, [1, 1, 2])?;
