@@ -60,7 +60,7 @@ impl User {
 /// Cargo unpacks and builds a registry's crate once for each version, even one of the registry that `cargo package` makes
 /// up, whose folders start with a dash.
 fn forget_earlier_packages() -> Result<()> {
-    let script = r#"rm -rf "$0"/registry/*/-*/weir-* target/packaged/debug/.fingerprint/weir-*"#;
+    let script = r#"rm -rf "$0"/registry/*/-*/weir-* target/packaged/debug/build/weir-*"#;
     tools::run(Command::new("sh").current_dir(root()).args(["-c", script]).arg(tools::cargo_home())).map(drop)
 }
 
