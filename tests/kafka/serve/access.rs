@@ -3,13 +3,13 @@
 use std::{
     fs,
     io::{Read, Write},
-    net::TcpStream,
+    net::{TcpListener, TcpStream},
     thread,
 };
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weir_rig::{certificates::Certificates, http, tools, wait_for, weir::Weir};
+use weir_rig::{certificates::Certificates, http, lake::S3, tools, wait_for, weir::Weir};
 
 use super::{Host, dedup};
 use crate::job::{Job, assert_mentions};
@@ -170,6 +170,21 @@ fn a_pipeline_reaches_only_the_files_and_locations_that_the_host_allows() -> Res
     job.write(0, [json!({"id": 2})])?;
     let status = host.until(&name, |status| status.to_string().contains("--allow-location"))?;
     assert!(!job.path("outside").exists() && !status.to_string().contains("31337"));
+    Ok(())
+}
+
+#[test]
+fn the_hosts_own_keys_sign_no_request_to_an_endpoint_that_it_does_not_allow() -> Result<()> {
+    let (mut job, endpoint) = (Job::new(1, json!([]))?, TcpListener::bind("127.0.0.1:0")?);
+    let url = format!("http://{}", endpoint.local_addr()?);
+    job.variables = [S3::variables("127.0.0.1:1"), vec![("WEIR_ALLOW_LOCATION", "s3://lake".into())]].concat();
+    let catalog = json!({"warehouse": "s3://lake", "uri": "sqlite:///weir-lake/catalog.db", "s3.endpoint": url});
+    job.pipeline["sinks"] = json!({"iceberg": {"table": "a.b", "catalog": catalog}});
+    let host = Host::running(&job, &[])?;
+    job.write(0, [json!({"id": 1})])?;
+    assert_mentions(&host.until_state(&job.name, "FAILED")?["error"].to_string(), &["does not allow", &url]);
+    endpoint.set_nonblocking(true)?;
+    assert!(endpoint.accept().is_err());
     Ok(())
 }
 

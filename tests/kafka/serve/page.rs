@@ -159,6 +159,9 @@ fn every_view_shows_text_as_text_and_is_reached_by_keyboard_after_signing_in() -
         browser.sees(words)?;
         picture(&browser, &tab.to_lowercase().replace(' ', "-"))?;
     }
+    browser.click("Dead letters")?;
+    browser.click("Replay")?;
+    confirm(&browser, "Replay", "1 dead-letter")?;
     browser.click("Pause")?;
     confirm(&browser, "Pause", "is paused")?;
     browser.click("Resume")?;

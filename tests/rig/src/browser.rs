@@ -34,7 +34,6 @@ impl Browser {
         let wanted = json!({
             "goog:chromeOptions": {"binary": chromium, "args": flags},
             "goog:loggingPrefs": {"browser": "ALL"},
-            "acceptInsecureCerts": true,
         });
         let mut browser = Self { session: format!("http://127.0.0.1:{port}/session"), _driver };
         let opened = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}))?;
