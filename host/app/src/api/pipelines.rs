@@ -172,9 +172,7 @@ fn take_savepoint(call: &mut Call, Json(request): Json<TakeSavepoint>) -> Result
 
 fn create(call: &mut Call, Json(request): Json<Apply>) -> Result<Changed> {
     let name = files::name_in(request.file_name.as_deref().unwrap_or(FILE_NAME), &request.file)?;
-    if call.supervisor.find(&name).is_some() {
-        return Err(Refusal::Conflict(format!("the pipeline {name} already exists")).into());
-    }
+    call.supervisor.refuse_if_taken(&name)?;
     call.concerns(name);
     apply(call, Json(request))
 }

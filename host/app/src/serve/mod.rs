@@ -107,11 +107,16 @@ impl Supervisor {
         Ok(self.find(name).ok_or_else(unknown)?)
     }
 
+    pub fn refuse_if_taken(&self, name: &str) -> Result<()> {
+        match self.find(name) {
+            Some(_) => Err(Refusal::Conflict(format!("the pipeline {name} already exists")).into()),
+            None => Ok(()),
+        }
+    }
+
     fn add(&self, name: &str, entry: Entry) -> Result<Arc<Served>> {
         let _adding = lock(&self.adding);
-        if self.find(name).is_some() {
-            return Err(Refusal::Conflict(format!("the pipeline {name} already exists")).into());
-        }
+        self.refuse_if_taken(name)?;
         self.surroundings.registry.write(name, &entry)?;
         let served = Served::start(name.to_owned(), self.surroundings.clone(), entry)?;
         lock(&self.pipelines).insert(name.to_owned(), served.clone());
