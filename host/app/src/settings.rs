@@ -203,6 +203,7 @@ impl Settings {
             registry: self.registry()?,
             lake: Arc::new(weir_lake::Iceberg(Default::default())),
             state: self.state.clone(),
+            servers: Arc::new(weir_engine::RealServers),
             library: Arc::new(self.library()?),
             workers: self.workers()?,
         })

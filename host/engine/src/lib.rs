@@ -22,14 +22,14 @@ mod workers;
 
 pub use durable::write_durably;
 pub use flow::{Fate, Glimpse, Shown};
-pub use host::Host;
+pub use host::{Host, RealServers, Servers};
 pub use library::Library;
 pub use plan::Plan;
 pub use stored::Stored;
 use weir_core::{Millis, pipeline::Mistake};
 use weir_io::Fault;
 pub use weir_wasm::Plugin;
-pub use workers::Workers;
+pub use workers::{Job, Scheduler, Workers};
 
 /// The target of log lines that the user has asked for one by one, and that no limit on floods may drop.
 pub const ASKED_FOR: &str = "asked-for";

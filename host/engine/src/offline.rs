@@ -114,12 +114,13 @@ impl<'a> Offline<'a> {
             gauges: Default::default(),
             meter: Default::default(),
         };
-        let (mut flow, outputs) = Flow::open(self.workers, setting, self.partitions.clone(), self.snapshot.clone());
+        let (mut flow, mut outputs) = Flow::open(self.workers, setting, self.partitions.clone(), self.snapshot.clone());
         let state =
             Arc::new(StateWriter::new(self.store.clone(), CheckpointId { generation: 0, sequence: self.stretches }));
         let barrier = thread::scope(|scope| {
-            let writer = scope.spawn(|| {
-                for output in outputs {
+            let halt = &halt;
+            let writer = scope.spawn(move || {
+                while let Some(output) = outputs.blocking_recv() {
                     match output {
                         Output::Batch(batch, _, _room) => {
                             write(&batch).or_fatal("writing").unwrap_or_else(|fault| halt.fail(fault))
@@ -137,11 +138,11 @@ impl<'a> Offline<'a> {
         halt.check()?;
         // A task that fails closes the flow a moment before it says why.
         let Some((ended, snapshot, tally)) = barrier else {
-            return self.workers.io().block_on(halt.or(std::future::pending()))?;
+            return self.workers.wait(halt.or(std::future::pending()))?;
         };
         self.tally.add(&tally);
         self.snapshot = snapshot;
-        self.workers.io().block_on(state.finish())?;
+        self.workers.wait(state.finish())?;
         Ok(ended)
     }
 

@@ -15,7 +15,7 @@ use weir_core::{
 };
 use weir_io::{
     Fault, Result,
-    kafka::{Cluster, Destination, LastCommit, Place},
+    kafka::{Destination, Kafka, LastCommit, Place},
 };
 
 use crate::{Host, Stored};
@@ -73,10 +73,10 @@ impl Position {
 
 impl Stored<'_> {
     /// Of the topics that still exist.
-    pub fn positions(&self, cluster: &Cluster, checkpoint: &Manifest) -> Result<Vec<Position>> {
-        let (mut topics, mut positions) = (checkpoint.inputs(), Vec::new());
-        let existing = cluster.describe(&topics)?;
-        topics.retain(|&topic| existing.contains_key(topic));
+    pub fn positions(&self, cluster: &dyn Kafka, checkpoint: &Manifest) -> Result<Vec<Position>> {
+        let (inputs, mut positions) = (checkpoint.inputs(), Vec::new());
+        let existing = cluster.describe(&inputs)?;
+        let topics: Vec<_> = inputs.into_iter().filter(|&topic| existing.contains_key(topic)).map(Into::into).collect();
         for TopicExtent { name, id, partitions } in cluster.extents(&topics)? {
             for (partition, extent) in (0..).zip(partitions) {
                 let state =
@@ -92,23 +92,23 @@ impl Stored<'_> {
     /// What a change would do now. The pipeline may be running.
     pub fn foresee(&self, change: &Change) -> Result<Effect> {
         let cluster = self.connect()?;
-        self.apply(&cluster, change, &mut self.require_checkpoint(&cluster)?)
+        self.apply(&*cluster, change, &mut self.require_checkpoint(&*cluster)?)
     }
 
     /// Commits a change, and keeps a restore point from before it.
     pub fn change_offsets(&self, change: &Change) -> Result<Effect> {
         let (host, cluster) = (self.host, self.connect()?);
-        self.apply(&cluster, change, &mut self.require_checkpoint(&cluster)?)?;
+        self.apply(&*cluster, change, &mut self.require_checkpoint(&*cluster)?)?;
         self.refuse_if_running()?;
         let claim = host.wait(self.claim(None, 0, || false))?;
         let commits = Destination::for_commits(pipeline::commit_topic(&self.name));
-        let mut writer = self.fence(&cluster, Duration::ZERO, &[&commits])?;
-        let last = host.wait(self.recover(&claim, self.last_commit(&cluster, LastCommit::Final)?))?;
+        let mut writer = self.fence(&*cluster, Duration::ZERO, &[&commits])?;
+        let last = host.wait(self.recover(&claim, self.last_commit(&*cluster, LastCommit::Final)?))?;
         let last = last.ok_or_else(|| Fault::fatal("the pipeline's commit topic was emptied meanwhile"))?;
 
         let id = CheckpointId { generation: claim.generation, sequence: 1 };
         let mut manifest = Manifest { format: MANIFEST_FORMAT, id, parent: Some(last.id), ..last.clone() };
-        let effect = self.apply(&cluster, change, &mut manifest)?;
+        let effect = self.apply(&*cluster, change, &mut manifest)?;
         self.keep_restore_point(&claim, "offsets", &last)?;
         let record = host.wait(self.put_manifest(&claim, &manifest))?;
         writer.commit(&record)?;
@@ -119,7 +119,7 @@ impl Stored<'_> {
             self.ledger.mark_stopped().await
         });
         let group = manifest.mirror_group.as_ref().filter(|_| manifest.positions().next().is_some());
-        let mirrored = group.map_or(Ok(()), |group| Cluster::connect(&host.kafka, group)?.mirror(&manifest));
+        let mirrored = group.map_or(Ok(()), |group| host.connect(group)?.mirror(&manifest));
         recorded.and(mirrored).unwrap_or_else(|fault| tracing::warn!("the change is committed, but: {fault}"));
         Ok(Effect { restore_point: Some(last.id), ..effect })
     }
@@ -133,7 +133,7 @@ impl Stored<'_> {
         Ok(())
     }
 
-    fn apply(&self, cluster: &Cluster, change: &Change, manifest: &mut Manifest) -> Result<Effect> {
+    fn apply(&self, cluster: &dyn Kafka, change: &Change, manifest: &mut Manifest) -> Result<Effect> {
         if manifest.finished && !matches!(change, Change::Reset) {
             return Err(Fault::fatal("the pipeline was finished by --drain, so it can only be reset"));
         }
@@ -195,7 +195,7 @@ impl Stored<'_> {
     /// A partition for which a group or another job has no offset stays where it is.
     fn targets(
         &self,
-        cluster: &Cluster,
+        cluster: &dyn Kafka,
         mut positions: Vec<Position>,
         to: &Target,
         topic: Option<&str>,
@@ -263,7 +263,7 @@ fn reset_watermark(manifest: &mut Manifest) -> Effect {
 /// The offset of each partition at a place to start. None where a group or another job has none.
 pub(crate) fn locate(
     host: &Host,
-    cluster: &Cluster,
+    cluster: &dyn Kafka,
     start: &Start,
     partitions: &[(&str, i32)],
 ) -> Result<Vec<Option<Offset>>> {

@@ -1,7 +1,7 @@
 //! What one pipeline has in Kafka, Redis and the state store, and the steps of the protocol that every writer of it
 //! takes: claim, fence, recover, commit.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use weir_core::{
     checkpoint::{COMMIT_FORMAT, CommitRecord, Manifest, sha256},
@@ -12,7 +12,7 @@ use weir_core::{
 };
 use weir_io::{
     Fault, Result,
-    kafka::{self, Cluster, Destination, LastCommit, Writer},
+    kafka::{self, Destination, Kafka, LastCommit, Writer},
     redis::Ledger,
     store::StateStore,
 };
@@ -27,7 +27,7 @@ pub struct Stored<'a> {
     pub host: &'a Host,
     pub name: String,
     pub store: StateStore,
-    pub(crate) ledger: Ledger,
+    pub(crate) ledger: Arc<dyn Ledger>,
 }
 
 /// What makes a process the pipeline's owner.
@@ -43,17 +43,16 @@ pub(crate) fn replaced() -> Fault {
 
 impl<'a> Stored<'a> {
     pub fn of(host: &'a Host, name: &str) -> Result<Self> {
-        let _io = host.workers.io().enter();
-        let (store, ledger) = (StateStore::open(&host.state, name)?, Ledger::new(host.redis.clone(), name));
+        let (store, ledger) = (host.servers.store(host, name)?, host.servers.ledger(host, name));
         Ok(Self { host, name: name.to_owned(), store, ledger })
     }
 
-    pub fn connect(&self) -> Result<Cluster> {
-        Cluster::connect(&self.host.kafka, &pipeline::default_mirror_group(&self.name))
+    pub fn connect(&self) -> Result<Arc<dyn Kafka>> {
+        self.host.connect(&pipeline::default_mirror_group(&self.name))
     }
 
     /// The last checkpoint that a reader can see committed. The pipeline may be running.
-    pub fn last_checkpoint(&self, cluster: &Cluster) -> Result<Option<Manifest>> {
+    pub fn last_checkpoint(&self, cluster: &dyn Kafka) -> Result<Option<Manifest>> {
         let mut previous = None;
         for _ in 0..TRIES {
             let Some(commit) = self.last_commit(cluster, LastCommit::Visible)? else { return Ok(None) };
@@ -67,7 +66,7 @@ impl<'a> Stored<'a> {
     }
 
     /// The same, where having none is an error.
-    pub fn require_checkpoint(&self, cluster: &Cluster) -> Result<Manifest> {
+    pub fn require_checkpoint(&self, cluster: &dyn Kafka) -> Result<Manifest> {
         let (name, state) = (&self.name, &self.host.state);
         let none = || Fault::fatal(format_args!("no pipeline named {name} has a checkpoint in {state}"));
         self.last_checkpoint(cluster)?.ok_or_else(none)
@@ -84,7 +83,7 @@ impl<'a> Stored<'a> {
         plugins.try_for_each(|plugin| self.host.wait(self.store.put_plugin(&plugin.pin, &plugin.binary)))
     }
 
-    pub(crate) fn last_commit(&self, cluster: &Cluster, which: LastCommit) -> Result<Option<CommitRecord>> {
+    pub(crate) fn last_commit(&self, cluster: &dyn Kafka, which: LastCommit) -> Result<Option<CommitRecord>> {
         kafka::last_commit(cluster, &pipeline::commit_topic(&self.name), which)
     }
 
@@ -122,8 +121,13 @@ impl<'a> Stored<'a> {
     }
 
     /// The last of `topics` is the commit topic.
-    pub(crate) fn fence(&self, cluster: &Cluster, interval: Duration, topics: &[&Destination]) -> Result<Writer> {
-        Writer::fence(cluster, &format!("weir-{}-0", self.name), self.host.kafka.transaction_timeout(interval), topics)
+    pub(crate) fn fence(
+        &self,
+        cluster: &dyn Kafka,
+        interval: Duration,
+        topics: &[&Destination],
+    ) -> Result<Box<dyn Writer>> {
+        cluster.fence(&format!("weir-{}-0", self.name), self.host.kafka.transaction_timeout(interval), topics)
     }
 
     /// After fencing: the checkpoint of the last commit record, with Redis brought up to it.

@@ -56,7 +56,7 @@ pub struct Move {
 /// Empty if it has never run.
 pub fn show(stored: &Stored) -> Result<Vec<PartitionOffsets>> {
     let cluster = stored.connect()?;
-    let Some(checkpoint) = stored.last_checkpoint(&cluster)? else { return Ok(Vec::new()) };
+    let Some(checkpoint) = stored.last_checkpoint(&*cluster)? else { return Ok(Vec::new()) };
     let view = |position: Position| PartitionOffsets {
         lag: position.lag(),
         partition: position.partition,
@@ -66,7 +66,7 @@ pub fn show(stored: &Stored) -> Result<Vec<PartitionOffsets>> {
         watermark: position.watermark.map(time::display),
         topic: position.topic,
     };
-    Ok(stored.positions(&cluster, &checkpoint)?.into_iter().map(view).collect())
+    Ok(stored.positions(&*cluster, &checkpoint)?.into_iter().map(view).collect())
 }
 
 impl ChangeOffsets {

@@ -48,7 +48,7 @@ pub fn run(settings: &Settings, Args { name, id, key, savepoint, client: flags }
     let path = format!("state/{id}?{}", query.finish());
     let found = flags.reach(settings, &name)?.call("GET", &path, &(), |stored| match &savepoint {
         Some(savepoint) => state::saved(stored.host, &savepoints::find(stored, savepoint)?, &id, &key),
-        None => state::latest(stored, || Ok(stored.last_checkpoint(&stored.connect()?)?.map(Arc::new)), &id, &key),
+        None => state::latest(stored, || Ok(stored.last_checkpoint(&*stored.connect()?)?.map(Arc::new)), &id, &key),
     })?;
     flags.print(&found, describe)
 }

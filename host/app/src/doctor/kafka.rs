@@ -4,7 +4,7 @@ use weir_core::pipeline::{Pipeline, default_mirror_group};
 use weir_engine::Host;
 use weir_io::{
     Result,
-    kafka::{Acl, Cluster, Operation},
+    kafka::{Acl, Cluster, Kafka, Operation},
 };
 
 use super::{Finding, Remedies, Verdict};
@@ -68,7 +68,7 @@ fn topics(host: &Host, cluster: &Cluster, pipeline: &Pipeline) -> Vec<Finding> {
     let replicas =
         |name: &String| cluster.describe(&[name]).map(|mut shapes| shapes.remove(name).map(|own| own.replicas));
     let readable = |name: &String| {
-        cluster.extents(&[name])?;
+        cluster.extents(std::slice::from_ref(name))?;
         cluster.require(&[Acl::topic(Operation::Read, name)]).map(|()| format!("{name} can be read"))
     };
     let writable = |name: &String| -> Result<String> {

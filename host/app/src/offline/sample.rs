@@ -10,7 +10,7 @@ use weir_core::{
     pipeline::Pipeline,
 };
 use weir_engine::offline::{Record, Step};
-use weir_io::kafka::{self, Cluster, Place};
+use weir_io::kafka::{self, Cluster, Kafka, Place};
 
 const MAX_BYTES: usize = 1 << 30;
 

@@ -106,7 +106,7 @@ fn check_name(file: &PipelineFile, name: &str) -> Result<()> {
 
 /// What starting from this savepoint does. None if the pipeline has gone on from it already.
 fn rewinding(stored: &Stored, which: &str) -> Result<Option<String>> {
-    let (savepoint, last) = (stored.find_savepoint(which)?.savepoint, stored.last_checkpoint(&stored.connect()?));
+    let (savepoint, last) = (stored.find_savepoint(which)?.savepoint, stored.last_checkpoint(&*stored.connect()?));
     // A pipeline that is moving to this store has its last commit in another.
     let is_applied = last.is_ok_and(|last| last.is_some_and(|last| last.savepoints.contains(&savepoint.identity())));
     let (id, of) = (savepoint.manifest.id, savepoint.name);
@@ -134,7 +134,7 @@ impl Supervisor {
         match &change.from_savepoint {
             Some(which) => lines.push(rewinding(&stored, which)?.unwrap_or(APPLIED_ONCE.into())),
             None if is_careful => {
-                let last = stored.last_checkpoint(&stored.connect()?)?;
+                let last = stored.last_checkpoint(&*stored.connect()?)?;
                 lines
                     .extend(last.map(|last| format!("go on from checkpoint {}, which this name already has", last.id)));
             }
@@ -298,7 +298,7 @@ fn review_state(
     let checkpoint = match (&change.from_savepoint, status.checkpoint) {
         (Some(which), _) => Some(Arc::new(stored.find_savepoint(which)?.savepoint.manifest)),
         (None, Some((checkpoint, _))) => Some(checkpoint),
-        (None, None) => stored.last_checkpoint(&stored.connect()?)?.map(Arc::new),
+        (None, None) => stored.last_checkpoint(&*stored.connect()?)?.map(Arc::new),
     };
     let kept = entry.latest().pins.clone().or(checkpoint.as_ref().map(|checkpoint| checkpoint.pins()));
     let options = change.options(kept.clone());

@@ -120,7 +120,7 @@ impl Served {
             return Ok(Some(checkpoint));
         }
         let stored = self.stored()?;
-        Ok(stored.last_checkpoint(&stored.connect()?)?.map(Arc::new))
+        Ok(stored.last_checkpoint(&*stored.connect()?)?.map(Arc::new))
     }
 
     pub fn state(&self) -> State {

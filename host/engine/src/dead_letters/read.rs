@@ -3,7 +3,7 @@ use std::{ops::Range, sync::Arc};
 use weir_core::{Millis, batch::Header, checkpoint::Offset, replay::Replayed};
 use weir_io::{
     Result,
-    kafka::{self, Cluster, Message, Place},
+    kafka::{self, Kafka, Message, Place},
 };
 
 use super::*;
@@ -13,7 +13,7 @@ use crate::Stored;
 pub struct Letters {
     pub topic: String,
     pipeline: String,
-    cluster: Cluster,
+    cluster: Arc<dyn Kafka>,
     /// For each partition, its name in [`Replayed`] and the offsets that it has.
     partitions: Vec<(Arc<str>, Range<Offset>)>,
     replayed: Replayed,
@@ -36,7 +36,7 @@ pub struct Letter {
 impl Letters {
     pub fn open(stored: &Stored) -> Result<Self> {
         let cluster = stored.connect()?;
-        let mut checkpoint = stored.require_checkpoint(&cluster)?;
+        let mut checkpoint = stored.require_checkpoint(&*cluster)?;
         let topic = checkpoint.outputs.pop().unwrap_or_default();
         let mut partitions = Vec::new();
         if let Some(shape) = cluster.describe(&[&topic])?.remove(&topic) {
@@ -60,7 +60,7 @@ impl Letters {
             Some((partition, first..Offset(own.next_back().map_or(first, |last| last.1).0 + 1)))
         };
         let ranges: Vec<_> = (0..).zip(&self.partitions).filter_map(range).collect();
-        kafka::scan(&self.cluster, &self.topic, &ranges, |partition, record| {
+        kafka::scan(&*self.cluster, &self.topic, &ranges, |partition, record| {
             let is_wanted =
                 among.as_ref().is_none_or(|among| among.binary_search(&(partition, record.offset())).is_ok());
             Ok(is_wanted.then(|| self.letter(partition, record)).flatten().is_none_or(&mut visit))

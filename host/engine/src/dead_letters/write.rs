@@ -14,7 +14,7 @@ use crate::{ASKED_FOR, Plan};
 const SHOWN_BYTES: usize = 1000;
 
 pub fn write(
-    writer: &mut Writer,
+    writer: &mut dyn Writer,
     topic: usize,
     destination: &Destination,
     plan: &Plan,
@@ -59,7 +59,7 @@ pub fn write(
         }
     }
     let lane = record.origin.map_or(0, |origin| batch.partitions[origin.partition as usize].number as u32);
-    writer.send(Outgoing { topic, lane, timestamp: None, key, value, headers: headers(edited) })
+    writer.send(Outgoing { topic, lane, timestamp: None, key, value, headers: &mut headers(edited) })
 }
 
 /// The headers that are text. One with no value is left out.

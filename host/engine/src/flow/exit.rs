@@ -1,12 +1,12 @@
 //! The end of a flow: records are encoded, checked, counted and queued for whoever writes them.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Instant,
 };
 
 use futures_util::future::join_all;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc};
 use weir_core::{
     QUOTE,
     batch::{Batch, MAX_BATCH_BYTES, Record, Span, Stage},
@@ -26,7 +26,7 @@ use crate::{Plan, halt::Halt, lock};
 const BUFFER_BYTES: usize = 16 << 20;
 
 pub struct Exit<M> {
-    outputs: mpsc::Sender<Output<M>>,
+    outputs: mpsc::UnboundedSender<Output<M>>,
     room: Arc<Semaphore>,
     flood: FloodGuard,
     tally: Tally,
@@ -87,7 +87,7 @@ fn outcomes(plan: &Plan, batch: &Batch) -> Vec<Outcome> {
 }
 
 impl<M> Exit<M> {
-    pub fn new(outputs: mpsc::Sender<Output<M>>, flood: FloodGuard) -> Self {
+    pub fn new(outputs: mpsc::UnboundedSender<Output<M>>, flood: FloodGuard) -> Self {
         Self { outputs, room: Arc::new(Semaphore::new(BUFFER_BYTES)), flood, tally: Tally::default() }
     }
 

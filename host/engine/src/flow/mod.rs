@@ -26,7 +26,7 @@ mod version;
 
 use std::{
     panic::AssertUnwindSafe,
-    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool, mpsc},
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool},
 };
 
 use async_task::Task;
@@ -42,7 +42,7 @@ pub use sinks::Outlets;
 pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
 pub use standby::{Standby, Standbys};
 use ticket::Ticket;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tracing::Instrument;
 pub use version::Version;
 use weir_core::{
@@ -156,8 +156,8 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
         setting: Setting,
         partitions: Arc<[Partition]>,
         from: Snapshot,
-    ) -> (Self, mpsc::Receiver<Output<M>>) {
-        let (sender, outputs) = mpsc::channel();
+    ) -> (Self, mpsc::UnboundedReceiver<Output<M>>) {
+        let (sender, outputs) = mpsc::unbounded_channel();
         let flood = FloodGuard::new(setting.version.plan.pipeline.dead_letters.tolerate, from.probation);
         let (watermark, stored) = (from.watermarks.operators, Arc::<[OperatorState]>::from(from.operators));
         let mut flow = Self {
@@ -197,7 +197,7 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
 
     /// Sends records on their way. It blocks while the flow is full.
     pub fn submit(&mut self, records: impl Records, activity: Activity) -> Result<()> {
-        let seat = self.workers.io().block_on(self.setting.halt.or(self.room.enter()))?;
+        let seat = self.workers.wait(self.setting.halt.or(self.room.enter()))?;
         let mut present = vec![false; self.partitions.len()];
         records.partitions().for_each(|partition| present[partition as usize] = true);
         // A partition's own shard can be left out, so long as no timer may give it work.

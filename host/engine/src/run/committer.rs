@@ -8,12 +8,15 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
-        mpsc::{Receiver, RecvTimeoutError},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures_util::future::try_join_all;
+use tokio::{
+    sync::mpsc::UnboundedReceiver,
+    time::{Instant, timeout},
+};
 use weir_core::{
     batch::{Batch, NO_TIMESTAMP},
     checkpoint::{CheckpointId, MANIFEST_FORMAT, Manifest, PartitionState},
@@ -23,7 +26,7 @@ use weir_core::{
 };
 use weir_io::{
     Fault, Result,
-    kafka::{Cluster, Destinations, Outgoing, Writer},
+    kafka::{Destinations, Kafka, Outgoing, Writer},
     lake::Sealed,
     store::StateWriter,
 };
@@ -61,8 +64,8 @@ pub struct Mark {
 pub struct Committer<'a> {
     pub run: &'a Run<'a>,
     pub claim: &'a Claim,
-    pub cluster: &'a Cluster,
-    pub writer: Writer,
+    pub cluster: &'a dyn Kafka,
+    pub writer: Box<dyn Writer>,
     pub destinations: Destinations,
     pub tables: &'a [OpenTable],
     /// The last committed checkpoint.
@@ -79,31 +82,32 @@ pub struct Committer<'a> {
 
 impl Committer<'_> {
     /// Returns after the last barrier, or with the attempt halted.
-    pub fn run(mut self, outputs: Receiver<Output<Mark>>) {
+    pub fn run(mut self, mut outputs: UnboundedReceiver<Output<Mark>>) {
         let mut records = 0;
-        if let Err(fault) = self.write_all(&outputs, &mut records) {
+        if let Err(fault) = self.write_all(&mut outputs, &mut records) {
             if self.writer.open_for() > self.timeout() / 2 {
                 self.run.budget.store((records.min(self.run.budget.load(Relaxed)) / 4).max(1), Relaxed);
             }
             self.flow.halt.fail(fault);
             self.writer.abandon();
         }
-        self.run.host.workers.io().block_on(self.followers.finish());
+        self.run.host.wait(self.followers.finish());
     }
 
     /// `records` counts the input behind the open transaction's output.
-    fn write_all(&mut self, outputs: &Receiver<Output<Mark>>, records: &mut usize) -> Result<()> {
+    fn write_all(&mut self, outputs: &mut UnboundedReceiver<Output<Mark>>, records: &mut usize) -> Result<()> {
         loop {
             self.flow.halt.check()?;
-            self.writer.check(Duration::ZERO)?;
-            match outputs.recv_timeout(if self.writer.open_for().is_zero() { IDLE_WAIT } else { WAIT }) {
-                Ok(Output::Batch(batch, plan, _room)) => {
+            self.writer.check()?;
+            let wait = if self.writer.open_for().is_zero() { IDLE_WAIT } else { WAIT };
+            match self.run.host.wait(async { timeout(wait, outputs.recv()).await }) {
+                Ok(Some(Output::Batch(batch, plan, _room))) => {
                     *records += batch.read();
                     let started = Instant::now();
                     self.write(&batch, &plan)?;
                     self.flow.meter.write().sink_busy += started.elapsed();
                 }
-                Ok(Output::Barrier(mark, snapshot, tally, sealings)) => {
+                Ok(Some(Output::Barrier(mark, snapshot, tally, sealings))) => {
                     let sealed = self.run.host.wait(try_join_all(sealings))?;
                     let (last, has_room) =
                         (mark.last.is_some(), tally.read > 0 && self.writer.open_for() < self.timeout() / 4);
@@ -119,9 +123,9 @@ impl Committer<'_> {
                         self.run.budget.store(self.run.budget.load(Relaxed).saturating_mul(2), Relaxed);
                     }
                 }
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(_elapsed) => {}
                 // The source has failed, and is about to say why.
-                Err(RecvTimeoutError::Disconnected) => std::thread::sleep(Duration::from_millis(1)),
+                Ok(None) => self.run.host.sleep(Duration::from_millis(1)),
             }
         }
     }
@@ -133,7 +137,7 @@ impl Committer<'_> {
             && Instant::now() < deadline
             && self.flow.halt.check().is_ok()
         {
-            std::thread::sleep(Duration::from_millis(5));
+            self.run.host.sleep(Duration::from_millis(5));
         }
         self.flow.halt.check()
     }
@@ -153,7 +157,7 @@ impl Committer<'_> {
                 timestamp: Some(record.timestamp).filter(|&timestamp| timestamp != NO_TIMESTAMP),
                 key: arena.bytes(parcel.key),
                 value: arena.bytes(parcel.value),
-                headers: arena.headers(parcel.headers),
+                headers: &mut arena.headers(parcel.headers),
             })?;
         }
         let destination = &self.destinations.dead_letters;
@@ -161,7 +165,7 @@ impl Committer<'_> {
         batch
             .dead_letters
             .iter()
-            .try_for_each(|dead| dead_letters::write(&mut self.writer, topic, destination, plan, batch, dead))
+            .try_for_each(|dead| dead_letters::write(&mut *self.writer, topic, destination, plan, batch, dead))
     }
 
     fn commit(&mut self, mark: Mark, snapshot: Snapshot, tally: Tally, sealed: Vec<Option<Sealed>>) -> Result<()> {
@@ -267,7 +271,7 @@ impl Committer<'_> {
 
     /// librdkafka reads on in a topic that was deleted and created again, if the old offset exists in the new one.
     fn check_topics(&self, manifest: &Manifest) -> Result<()> {
-        let shapes = self.cluster.describe(&manifest.inputs)?;
+        let shapes = self.cluster.describe(&manifest.inputs())?;
         match manifest.positions().find(|state| shapes.get(&state.topic).is_none_or(|shape| shape.id != state.topic_id))
         {
             Some(state) => {

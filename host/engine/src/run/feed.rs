@@ -1,7 +1,8 @@
 //! The source partitions: how far each has been read, and which are idle, done or held back.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use weir_core::{
     batch::MAX_RECORD_BYTES,
     checkpoint::{Offset, PartitionState},
@@ -9,7 +10,7 @@ use weir_core::{
 };
 use weir_io::{
     Fault, Result,
-    kafka::{Cluster, Event, Fetched, Reader},
+    kafka::{EVENTS_AT_ONCE, Event, Fetched, Kafka, Reader},
 };
 
 use super::{Run, Until, committer::Mark, survey::Survey};
@@ -30,8 +31,9 @@ const SETTLING: Duration = Duration::from_secs(10);
 
 pub struct Feed<'a> {
     run: &'a Run<'a>,
-    cluster: &'a Cluster,
-    reader: Reader,
+    cluster: &'a dyn Kafka,
+    reader: Box<dyn Reader>,
+    patience: Duration,
     partitions: Vec<Reading>,
     /// When a partition was last paused for being ahead.
     paced: Option<Instant>,
@@ -65,22 +67,25 @@ impl Reading {
 }
 
 impl<'a> Feed<'a> {
-    pub fn open(run: &'a Run<'a>, cluster: &'a Cluster, positions: Vec<PartitionState>) -> Result<Self> {
-        let clients = run.host.workers.threads().div_ceil(WORKERS_FOR_A_CLIENT).min(positions.len()).max(1);
-        let mut reader = Reader::new(cluster, PATIENCE, clients, positions.len())?;
-        reader.assign(positions.iter().map(|state| (&*state.topic, state.partition, state.offset)))?;
+    pub fn open(run: &'a Run<'a>, cluster: &'a dyn Kafka, positions: Vec<PartitionState>) -> Result<Self> {
         let reading = |state: PartitionState| {
             // A partition that appeared during a bounded run is not part of it.
             let bounds =
                 run.bounds.as_ref().map(|bounds| *bounds.get(&state.name()).unwrap_or(&(state.offset, state.offset)));
             Reading { state, bounds, known_end: None, last_record: Instant::now(), idle: false, paused: false }
         };
-        let partitions = positions.into_iter().map(reading).collect();
-        Ok(Self { run, cluster, reader, partitions, paced: None, has_moved: false, is_outdated: false })
-    }
-
-    pub fn close(self) {
-        self.reader.close();
+        let partitions: Vec<_> = positions.into_iter().map(reading).collect();
+        let reader = reader(run, cluster, &partitions, PATIENCE)?;
+        Ok(Self {
+            run,
+            cluster,
+            reader,
+            patience: PATIENCE,
+            partitions,
+            paced: None,
+            has_moved: false,
+            is_outdated: false,
+        })
     }
 
     pub fn nothing(&self) -> Fetched {
@@ -113,7 +118,7 @@ impl<'a> Feed<'a> {
         let (mut wanted, mut deadline) = (1, Instant::now() + wait);
         while batch.records() < most && batch.bytes() < most_bytes {
             let (now, had) = (Instant::now(), batch.records());
-            let events = self.reader.poll(wanted, deadline.saturating_duration_since(now), |index, event| {
+            let events = self.reader.poll(wanted, deadline.saturating_duration_since(now), &mut |index, event| {
                 let partition = &mut self.partitions[index];
                 let before = partition.state.offset;
                 match event {
@@ -147,7 +152,7 @@ impl<'a> Feed<'a> {
                 deadline = deadline.min(Instant::now() + LINGER);
             }
             let fitting = BATCH_BYTES * batch.records() / (batch.bytes() + 1);
-            wanted = (most - batch.records()).min(fitting.clamp(1, Reader::AT_ONCE));
+            wanted = (most - batch.records()).min(fitting.clamp(1, EVENTS_AT_ONCE));
         }
         Ok(batch)
     }
@@ -208,7 +213,7 @@ impl<'a> Feed<'a> {
             let paused = paused || partition.is_done();
             match (std::mem::replace(&mut partition.paused, paused), paused) {
                 (false, true) => self.reader.pause(index)?,
-                (true, false) => self.reader.resume([(index, partition.state.offset)])?,
+                (true, false) => self.reader.resume(&[(index, partition.state.offset)])?,
                 _ => {}
             }
         }
@@ -222,12 +227,21 @@ impl<'a> Feed<'a> {
         } else if last_record.is_some_and(|last| last.elapsed() > SETTLING) {
             PATIENCE_WHILE_QUIET
         } else {
-            self.reader.patience().max(PATIENCE)
+            self.patience.max(PATIENCE)
         };
-        if patience == self.reader.patience() {
-            return Ok(());
+        if patience != self.patience {
+            (self.reader, self.patience) = (reader(self.run, self.cluster, &self.partitions, patience)?, patience);
         }
-        let reading = self.partitions.iter().enumerate().filter(|(_, partition)| !partition.paused);
-        self.reader.reopen(self.cluster, patience, reading.map(|(index, partition)| (index, partition.state.offset)))
+        Ok(())
     }
+}
+
+/// New clients, which go on with the partitions that are not paused.
+fn reader(run: &Run, cluster: &dyn Kafka, partitions: &[Reading], patience: Duration) -> Result<Box<dyn Reader>> {
+    let clients = run.host.workers.threads().div_ceil(WORKERS_FOR_A_CLIENT).min(partitions.len()).max(1);
+    let names: Vec<_> = partitions.iter().map(|Reading { state, .. }| (&*state.topic, state.partition)).collect();
+    let mut reader = cluster.reader(&names, patience, clients)?;
+    let reading = partitions.iter().enumerate().filter(|(_, partition)| !partition.paused);
+    reader.resume(&reading.map(|(index, partition)| (index, partition.state.offset)).collect::<Vec<_>>())?;
+    Ok(reader)
 }

@@ -5,13 +5,12 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::watch,
-    task::{JoinHandle, spawn_blocking},
+    sync::{oneshot, watch},
     time::timeout,
 };
 use tracing::Instrument;
 use weir_core::{checkpoint::Manifest, recovery::InRedis};
-use weir_io::{Fault, Result, kafka::Cluster};
+use weir_io::{Fault, Result, kafka::Kafka};
 
 use super::{Run, rows::Rows};
 use crate::{
@@ -35,14 +34,15 @@ pub type Commits = watch::Receiver<Latest>;
 
 pub struct Followers {
     latest: watch::Sender<Latest>,
-    essential: Vec<JoinHandle<Result<()>>>,
-    others: [JoinHandle<Result<()>>; 2],
+    essential: Vec<oneshot::Receiver<Result<()>>>,
+    others: [oneshot::Receiver<Result<()>>; 2],
 }
 
 impl Followers {
-    pub fn start(run: &Run, claim: &Claim, cluster: Arc<Cluster>, halt: &Halt) -> Result<Self> {
+    pub fn start(run: &Run, claim: &Claim, cluster: Arc<dyn Kafka>, halt: &Halt) -> Result<Self> {
         let tables = Rows::of(run, &cluster, halt)?;
-        let (io, latest) = (run.host.workers.io(), watch::Sender::new(None));
+        let (workers, latest) = (&run.host.workers, watch::Sender::new(None));
+        let scheduler = workers.scheduler().clone();
         let (ledger, token, store) = (run.stored.ledger.clone(), claim.token.clone(), run.stored.store.clone());
         let follower = |job: &str, refresh, essential| {
             let (job, meter) = (job.to_owned(), run.handle.meter.clone());
@@ -56,19 +56,22 @@ impl Followers {
                 }
             });
         let mirror = follower("mirror offsets", MIRROR_REFRESH, false).run(move |manifest, _| {
-            let cluster = cluster.clone();
-            async { spawn_blocking(move || cluster.mirror(&manifest)).await.map_err(Fault::passing)? }
+            let (cluster, (sender, mirrored)) = (cluster.clone(), oneshot::channel());
+            scheduler.start_thread(("mirror", Box::new(move || _ = sender.send(cluster.mirror(&manifest)))));
+            async { mirrored.await.map_err(Fault::passing)? }
         });
         let clean = follower("delete old checkpoints", MIRROR_REFRESH, false).run(move |manifest, _| {
             let store = store.clone();
             async move { store.clean_up(&manifest, crate::now()).await }
         });
-        let others = [io.spawn(mirror.in_current_span()), io.spawn(clean.in_current_span())];
+        let others = [workers.start(mirror.in_current_span()), workers.start(clean.in_current_span())];
         let apply = |(number, rows): (usize, Rows)| {
             let (rows, job) = (Arc::new(rows), format!("write Redis sink {}", number + 1));
-            io.spawn(follower(&job, REDIS_REFRESH, true).run(move |_, _| rows.clone().catch_up()).in_current_span())
+            workers
+                .start(follower(&job, REDIS_REFRESH, true).run(move |_, _| rows.clone().catch_up()).in_current_span())
         };
-        let essential = tables.into_iter().enumerate().map(apply).chain([io.spawn(record.in_current_span())]).collect();
+        let essential =
+            tables.into_iter().enumerate().map(apply).chain([workers.start(record.in_current_span())]).collect();
         Ok(Self { essential, others, latest })
     }
 

@@ -6,7 +6,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    thread::Thread,
+    task::Waker,
     time::Duration,
 };
 
@@ -31,8 +31,8 @@ pub struct Handle {
     /// After `stop`: do not wait for that checkpoint.
     pub give_up: CancellationToken,
     paused: AtomicBool,
-    /// The thread that reads, and serves requests.
-    pub(super) source: Mutex<Option<Thread>>,
+    /// Of the thread that reads, and serves requests.
+    pub(super) source: Mutex<Option<Waker>>,
     /// For a bounded run, in offsets.
     pub done: AtomicU64,
     pub total: AtomicU64,
@@ -127,7 +127,7 @@ impl Handle {
     }
 
     pub(super) fn wake_source(&self) {
-        lock(&self.source).as_ref().inspect(|source| source.unpark());
+        lock(&self.source).as_ref().inspect(|source| source.wake_by_ref());
     }
 
     /// Returns at the swap. After an error the old version runs on.

@@ -24,8 +24,7 @@ use std::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, AtomicUsize},
     },
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use committer::Committer;
@@ -34,7 +33,7 @@ pub use handle::{Event, Handle, Phase, Status, Upgrade, Upgraded};
 use replay::Replaying;
 use source::Source;
 use takeover::Takeover;
-use tracing::Span;
+use tokio::time::Instant;
 use upgrade::{Handover, Upgrader};
 use weir_core::{checkpoint::Offset, pipeline::Pipeline, plugin::Pins};
 use weir_io::Fault;
@@ -280,10 +279,10 @@ impl Run<'_> {
         let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot);
         let setting = flow.setting.clone();
         let followers = Followers::start(self, claim, cluster.clone(), &halt).inspect_err(|_| halt.end())?;
-        let (committed, handover, span) = (AtomicU64::new(0), Handover::default(), Span::current());
+        let (committed, handover) = (AtomicU64::new(0), Handover::default());
         let replayed = base.as_ref().map(|base| base.replayed.clone()).unwrap_or_default();
         let (giving_up, give_up) = (halt.clone(), self.handle.give_up.clone());
-        self.host.workers.io().spawn(async move {
+        self.host.workers.start(async move {
             giving_up
                 .or(give_up.cancelled())
                 .await
@@ -299,7 +298,7 @@ impl Run<'_> {
         let committer = Committer {
             run: self,
             claim,
-            cluster: &cluster,
+            cluster: &*cluster,
             writer,
             destinations,
             tables: &tables,
@@ -310,18 +309,17 @@ impl Run<'_> {
             committed: &committed,
             is_short_of_memory: false,
         };
-        let ending = thread::scope(|scope| {
-            let committer = thread::Builder::new()
-                .name("committer".into())
-                .spawn_scoped(scope, || span.in_scope(|| committer.run(outputs)));
-            scope.spawn(|| span.in_scope(|| upgrader.run()));
+        let mut ending = None;
+        let read = || {
             let read = Source::open(self, claim, &cluster, flow, positions, &committed, &handover)
                 .and_then(|source| source.run(replayed));
             handover.closed.cancel();
-            let ending = read.map_err(|fault| halt.fail(fault)).ok();
-            committer.expect("a thread can be started").join().expect("the committer does not panic");
-            ending.flatten()
-        });
+            ending = read.map_err(|fault| halt.fail(fault)).ok().flatten();
+        };
+        self.host.workers.scheduler().together(
+            vec![("committer", Box::new(|| committer.run(outputs))), ("upgrader", Box::new(|| upgrader.run()))],
+            Box::new(read),
+        );
         let outcome = halt.check();
         halt.end();
         self.culprit = setting.gauges.culprit.get().cloned();

@@ -1,10 +1,8 @@
 //! Where in each partition an attempt begins, and where a bounded run ends.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, time::Duration};
 
+use tokio::time::Instant;
 use weir_core::{
     checkpoint::{Manifest, PartitionState},
     pipeline::Start,
@@ -12,7 +10,7 @@ use weir_core::{
 };
 use weir_io::{
     Fault, Result,
-    kafka::{Cluster, Place},
+    kafka::{Kafka, Place},
 };
 
 use super::{Run, Until};
@@ -34,7 +32,7 @@ impl Run<'_> {
     }
 
     /// What `source.start` says. A partition that is left out is read from its beginning.
-    pub fn first_positions(&self, cluster: &Cluster, extents: &[TopicExtent]) -> Result<Vec<PartitionState>> {
+    pub fn first_positions(&self, cluster: &dyn Kafka, extents: &[TopicExtent]) -> Result<Vec<PartitionState>> {
         let offsets = match &self.pipeline.source.start {
             Start::Earliest => Vec::new(),
             start => locate(self.host, cluster, start, &partitions_of(extents)).map_err(|fault| match fault {
@@ -51,7 +49,7 @@ impl Run<'_> {
     }
 
     /// Fixes the end of a bounded run, once.
-    pub fn set_bounds(&mut self, cluster: &Cluster, positions: &[PartitionState]) -> Result<()> {
+    pub fn set_bounds(&mut self, cluster: &dyn Kafka, positions: &[PartitionState]) -> Result<()> {
         let place = match self.options.until {
             Until::End if self.bounds.is_none() => Place::StableEnd,
             // No rerun will read what an open transaction hides, so wait for it.

@@ -54,10 +54,10 @@ impl Run<'_> {
 
     /// Copies the savepoint into the store, as the checkpoint before this generation's first.
     pub fn import(&self, Found { store, savepoint, .. }: &Found, last: Option<&Manifest>) -> Result<Manifest, Fault> {
-        let (io, claim) = (self.host.workers.io(), self.claim.as_ref().expect("claimed"));
+        let claim = self.claim.as_ref().expect("claimed");
         last.map(|last| self.stored.keep_restore_point(claim, "rewind", last)).transpose()?;
         let id = CheckpointId { generation: claim.generation, sequence: 0 };
-        let mut manifest = io.block_on(store.copy_checkpoint(&savepoint.manifest, &self.stored.store, id))?;
+        let mut manifest = self.host.wait(store.copy_checkpoint(&savepoint.manifest, &self.stored.store, id))?;
         // What a table is owed is the original's to commit, and not a clone's.
         manifest.tables.retain(|_, _| savepoint.name == self.pipeline.name);
         manifest.savepoints =

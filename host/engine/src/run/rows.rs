@@ -9,7 +9,7 @@ use tokio::{runtime::Handle, task::spawn_blocking};
 use weir_core::{checkpoint::Offset, sink::Target};
 use weir_io::{
     Fault, Result,
-    kafka::{self, Cluster, Place},
+    kafka::{self, Kafka, Place},
     redis::{RowChange, SinkTable},
 };
 
@@ -24,13 +24,13 @@ const WAIT: Duration = Duration::from_millis(50);
 pub struct Rows {
     table: SinkTable,
     topic: String,
-    cluster: Arc<Cluster>,
+    cluster: Arc<dyn Kafka>,
     halt: Halt,
 }
 
 impl Rows {
     /// One for each Redis sink.
-    pub fn of(run: &Run, cluster: &Arc<Cluster>, halt: &Halt) -> Result<Vec<Self>> {
+    pub fn of(run: &Run, cluster: &Arc<dyn Kafka>, halt: &Halt) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for sink in &run.pipeline.sinks {
             if let (Target::Redis(redis), Some(topic)) = (&sink.target, sink.topic.clone()) {
@@ -58,7 +58,7 @@ impl Rows {
             if position.offset < stable {
                 let (range, mut changes, mut bytes) =
                     (position.offset.max(offset(Place::First)?)..stable, Vec::new(), 0);
-                kafka::scan(&self.cluster, topic, &[(0, range)], |_, record| {
+                kafka::scan(&*self.cluster, topic, &[(0, range)], |_, record| {
                     if record.offset() >= stable {
                         return Ok(false);
                     }

@@ -5,16 +5,16 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+use tokio::time::Instant;
 use weir_core::{
     checkpoint::{CheckpointId, PartitionState},
     replay::Replayed,
     time::Activity,
 };
-use weir_io::{Result, kafka::Cluster, store::StateWriter};
+use weir_io::{Result, kafka::Kafka, store::StateWriter};
 
 use super::{
     Ending, Phase, Run, Until, Upgraded,
@@ -61,24 +61,24 @@ impl<'a> Source<'a> {
     pub fn open(
         run: &'a Run<'a>,
         claim: &Claim,
-        cluster: &'a Arc<Cluster>,
+        cluster: &'a Arc<dyn Kafka>,
         flow: Flow<'a, Mark>,
         positions: Vec<PartitionState>,
         committed: &'a AtomicU64,
         handover: &'a Handover,
     ) -> Result<Self> {
-        *lock(&run.handle.source) = Some(thread::current());
-        let (halt, stop, own) = (flow.setting.halt.clone(), run.handle.stop.clone(), thread::current());
-        run.host.workers.io().spawn(async move {
+        let (workers, halt, stop) = (&run.host.workers, flow.setting.halt.clone(), run.handle.stop.clone());
+        let own = lock(&run.handle.source).insert(workers.scheduler().waker()).clone();
+        workers.start(async move {
             _ = halt.or(stop.cancelled()).await;
-            own.unpark();
+            own.wake();
         });
         let interval = run.pipeline.checkpoint_interval;
         let mut topics: Vec<_> = positions.iter().map(|state| state.topic.clone()).collect();
         topics.dedup();
         Ok(Self {
-            surveys: Surveys::start(cluster.clone(), &run.pipeline, topics, &flow.setting),
-            feed: Feed::open(run, cluster, positions)?,
+            surveys: Surveys::start(workers, cluster.clone(), &run.pipeline, topics, &flow.setting),
+            feed: Feed::open(run, &**cluster, positions)?,
             activity: Activity::All,
             barrier: (CheckpointId { generation: claim.generation, sequence: 0 }, Instant::now()),
             interval: interval.min(run.host.kafka.transaction_timeout(interval) / 3),
@@ -113,7 +113,6 @@ impl<'a> Source<'a> {
             }
         };
         self.send_barrier(Some(ending));
-        self.feed.close();
         Ok(ending)
     }
 
@@ -140,7 +139,7 @@ impl<'a> Source<'a> {
             }
         }
         if room == 0 || is_paused {
-            thread::park_timeout(WAIT);
+            self.run.host.workers.scheduler().park(WAIT);
             return Ok(());
         }
 
@@ -216,7 +215,7 @@ impl<'a> Source<'a> {
         let state = mark.state.clone();
         let pause = self.flow.swap(mark, &state, version, standbys);
         let answer = move |pause| reply.send(Ok(Upgraded::Swapped { operators, pause, is_cold })).is_ok();
-        self.run.host.workers.io().spawn(async move { pause.await.map(answer) });
+        self.run.host.workers.start(async move { pause.await.map(answer) });
     }
 
     fn next_mark(&mut self, last: Option<Option<Ending>>) -> Mark {

@@ -4,14 +4,14 @@
 
 use std::{
     sync::{Arc, Mutex},
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+use tokio::time::Instant;
 use weir_core::{Millis, pipeline::Pipeline, positions::TopicExtent};
-use weir_io::{Fault, kafka::Cluster};
+use weir_io::{Fault, kafka::Kafka};
 
-use crate::{flow::Setting, lock};
+use crate::{Workers, flow::Setting, lock};
 
 /// How often to look for new topics that match the pipeline's pattern.
 const LISTING_PERIOD: Duration = Duration::from_secs(5);
@@ -31,15 +31,21 @@ pub struct Survey {
 pub struct Surveys(Arc<Mutex<Option<Survey>>>);
 
 impl Surveys {
-    pub fn start(cluster: Arc<Cluster>, pipeline: &Pipeline, mut names: Vec<String>, flow: &Setting) -> Self {
+    pub fn start(
+        workers: &Workers,
+        cluster: Arc<dyn Kafka>,
+        pipeline: &Pipeline,
+        mut names: Vec<String>,
+        flow: &Setting,
+    ) -> Self {
         let (halt, meter) = (flow.halt.clone(), flow.meter.clone());
         let latest = Arc::<Mutex<Option<Survey>>>::default();
-        let (inbox, pipeline, span) = (latest.clone(), pipeline.clone(), tracing::Span::current());
+        let (inbox, pipeline, scheduler) = (latest.clone(), pipeline.clone(), workers.scheduler().clone());
         let idle = pipeline.source.topics.iter().map(|topic| topic.time.idle).min().unwrap_or_default();
         let clock_matters = pipeline.source.topics.iter().any(|topic| topic.time.advance_when_quiet);
-        let taker = thread::current();
+        let taker = scheduler.waker();
         let survey = move || {
-            let (_span, mut away, mut listed) = (span.entered(), false, Instant::now());
+            let (mut away, mut listed) = (false, Instant::now());
             let (mut known, mut changed) = (Vec::new(), Instant::now());
             while halt.check().is_ok() {
                 let (at, clock) = (Instant::now(), crate::now());
@@ -53,7 +59,7 @@ impl Surveys {
                         }
                         meter.write().see_ends(&topics);
                         *lock(&inbox) = Some(Survey { at, clock, topics });
-                        taker.unpark();
+                        taker.wake_by_ref();
                         if std::mem::take(&mut away) {
                             tracing::info!("Kafka is back");
                             meter.wait("Kafka", None);
@@ -69,12 +75,11 @@ impl Surveys {
                     (Err(_), _) => {}
                 }
                 let is_quiet = !clock_matters && changed.elapsed() > QUIET_PERIOD * 2;
-                thread::sleep(
-                    (idle / 4).clamp(Duration::from_millis(50), if is_quiet { QUIET_PERIOD } else { PERIOD }),
-                );
+                scheduler
+                    .park((idle / 4).clamp(Duration::from_millis(50), if is_quiet { QUIET_PERIOD } else { PERIOD }));
             }
         };
-        thread::Builder::new().name("survey".into()).spawn(survey).expect("a thread can be started");
+        workers.scheduler().start_thread(("survey", Box::new(survey)));
         Self(latest)
     }
 

@@ -12,7 +12,7 @@ use weir_core::{
 };
 use weir_io::{
     Fault, Result,
-    kafka::{self, Cluster, Destinations, LastCommit, Writer},
+    kafka::{Destinations, Kafka, LastCommit, Writer},
     store::StateStore,
 };
 
@@ -25,8 +25,8 @@ use crate::{
 
 /// Where an attempt begins.
 pub struct Takeover {
-    pub cluster: Arc<Cluster>,
-    pub writer: Writer,
+    pub cluster: Arc<dyn Kafka>,
+    pub writer: Box<dyn Writer>,
     pub destinations: Destinations,
     pub tables: Vec<OpenTable>,
     pub sources: Vec<TopicExtent>,
@@ -87,14 +87,14 @@ impl<'a> Run<'a> {
     pub fn take_over(&mut self) -> Result<Option<Takeover>, Error> {
         let (host, pipeline) = (self.host, &self.pipeline.clone());
         let (cluster, extents) = self.look_around()?;
-        let (cluster, topics) = (Arc::new(cluster), extents.iter().map(|topic| &*topic.name).collect::<Vec<_>>());
-        let destinations = kafka::prepare_topics(&cluster, host.workers.io(), pipeline, &extents)?;
+        let topics: Vec<_> = extents.iter().map(|topic| topic.name.clone()).collect();
+        let destinations = cluster.prepare_topics(host.workers.io(), pipeline, &extents)?;
         let waits = || !self.handle.stop.is_cancelled();
         self.claim = Some(host.wait(self.stored.claim(self.claim.as_ref(), self.moved_after, waits))?);
         let all: Vec<_> =
             destinations.sinks.iter().chain([&destinations.dead_letters, &destinations.commits]).collect();
-        let writer = self.stored.fence(&cluster, pipeline.checkpoint_interval, &all)?;
-        let last = self.recover(&cluster)?;
+        let writer = self.stored.fence(&*cluster, pipeline.checkpoint_interval, &all)?;
+        let last = self.recover(&*cluster)?;
         let parent = last.as_ref().map(|last| last.id);
         let imported =
             self.pending_savepoint(last.as_ref()).map(|found| self.import(found, last.as_ref())).transpose()?;
@@ -103,7 +103,7 @@ impl<'a> Run<'a> {
 
         let stored = match base.as_ref().filter(|base| !base.partitions.is_empty()) {
             Some(base) => base.partitions.clone(),
-            None => self.first_positions(&cluster, &extents)?,
+            None => self.first_positions(&*cluster, &extents)?,
         };
         // Asked again, since a position may be newer than the first answer.
         let extents = cluster.extents(&topics)?;
@@ -117,7 +117,7 @@ impl<'a> Run<'a> {
         self.versions().on_trial = base.as_ref().is_some_and(|base| !plan.wrote(base));
         self.stored.keep_plugins(&plan)?;
         let positions = self.positions(&stored, &extents)?;
-        self.set_bounds(&cluster, &positions)?;
+        self.set_bounds(&*cluster, &positions)?;
 
         let partition = |state: &PartitionState| {
             let topic = pipeline.source_index(&state.topic).expect("one of the topics");
@@ -153,38 +153,38 @@ impl<'a> Run<'a> {
     }
 
     /// Connects, and finds the source topics. Before the first claim it also refuses what it can.
-    pub fn look_around(&mut self) -> Result<(Cluster, Vec<TopicExtent>), Error> {
+    pub fn look_around(&mut self) -> Result<(Arc<dyn Kafka>, Vec<TopicExtent>), Error> {
         let cluster = self.connect()?;
         let extents = cluster.extents(&cluster.source_topics(&self.pipeline)?)?;
         if self.claim.is_none() {
-            self.look_before_fencing(&cluster, &extents)?;
+            self.look_before_fencing(&*cluster, &extents)?;
         }
         Ok((cluster, extents))
     }
 
     /// Reaches Kafka, and names every server that cannot be reached.
-    fn connect(&self) -> Result<Cluster> {
-        let (io, redis) = (self.host.workers.io(), self.host.redis.clone());
+    fn connect(&self) -> Result<Arc<dyn Kafka>> {
+        let (host, redis) = (self.host, self.stored.ledger.clone());
         // A table that is away later is waited for by the lookups alone.
         let tables = self.claim.is_none().then(|| self.versions().running.clone());
-        let probe = io.spawn(async move {
+        let probe = host.workers.start(async move {
             redis.probe().await?;
             let Some(version) = tables else { return Ok(()) };
             version.probe().await
         });
-        let cluster = Cluster::connect(&self.host.kafka, &self.pipeline.source.mirror_group);
-        match (cluster, io.block_on(probe).expect("the probe does not panic")) {
+        let cluster = host.connect(&self.pipeline.source.mirror_group);
+        match (cluster, host.wait(probe).expect("the probe does not panic")) {
             (Err(kafka), Err(redis)) => Err(Fault::passing(format_args!("{kafka}; and {redis}"))),
             (cluster, probed) => probed.and(cluster),
         }
     }
 
     /// Refuses what is sure to be refused later, while a host that is running the pipeline is still unharmed.
-    fn look_before_fencing(&mut self, cluster: &Cluster, extents: &[TopicExtent]) -> Result<(), Error> {
-        let (io, stored) = (self.host.workers.io(), &self.stored);
-        let redis = io.block_on(stored.ledger.read())?;
+    fn look_before_fencing(&mut self, cluster: &dyn Kafka, extents: &[TopicExtent]) -> Result<(), Error> {
+        let (host, stored) = (self.host, &self.stored);
+        let redis = host.wait(stored.ledger.read())?;
         let Some(commit) = stored.last_commit(cluster, LastCommit::Visible)? else {
-            stored.decide(io.block_on(stored.facts(None, redis))?)?;
+            stored.decide(host.wait(stored.facts(None, redis))?)?;
             let group = &self.pipeline.source.mirror_group;
             if cluster.group_offsets(group, &partitions_of(extents))?.iter().any(Option::is_some) {
                 return Err(Fault::fatal(format_args!(
@@ -197,13 +197,13 @@ impl<'a> Run<'a> {
             self.probe_tables(None)?;
             return self.savepoint.as_ref().map_or(Ok(()), |found| self.check_savepoint(found, None, extents));
         };
-        if self.is_moving(&commit, io.block_on(stored.store.deployment())?.as_ref()) {
+        if self.is_moving(&commit, host.wait(stored.store.deployment())?.as_ref()) {
             self.moved_after = commit.checkpoint.generation;
         } else {
             stored.check_deployment(&commit)?;
         }
         let manifest =
-            io.block_on(stored.store.manifest(commit.checkpoint))?.and_then(|bytes| Manifest::decode(&bytes).ok());
+            host.wait(stored.store.manifest(commit.checkpoint))?.and_then(|bytes| Manifest::decode(&bytes).ok());
         self.probe_tables(manifest.as_ref())?;
         match (self.pending_savepoint(manifest.as_ref()), manifest) {
             // The running host has cleaned it up already, so it is not known whether the savepoint was applied.
@@ -215,7 +215,7 @@ impl<'a> Run<'a> {
     }
 
     /// The last committed checkpoint, with Redis brought up to it.
-    fn recover(&self, cluster: &Cluster) -> Result<Option<Manifest>> {
+    fn recover(&self, cluster: &dyn Kafka) -> Result<Option<Manifest>> {
         let (claim, record) =
             (self.claim.as_ref().expect("claimed"), self.stored.last_commit(cluster, LastCommit::Final)?);
         if record.as_ref().is_some_and(|record| self.is_moving(record, Some(&claim.deployment))) {

@@ -10,10 +10,10 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 use tokio_util::sync::CancellationToken;
 use weir_core::{batch::Partition, checkpoint::Manifest, pipeline::Mistake};
 use weir_io::Fault;

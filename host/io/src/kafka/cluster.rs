@@ -14,14 +14,17 @@ use rdkafka::{
     consumer::{BaseConsumer, CommitMode, Consumer},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
 };
+use tokio::runtime::Handle;
 use weir_core::{
-    Millis,
     checkpoint::{Manifest, Offset},
     pipeline::Pipeline,
-    positions::{Extent, TopicExtent},
+    positions::TopicExtent,
 };
 
-use super::{Acl, Complaints, Operation, OrKafkaFault, REQUEST_TIMEOUT, Settings, admin, settings::LoggedIn};
+use super::{
+    Acl, Complaints, Destination, Destinations, Kafka, Operation, OrKafkaFault, Place, REQUEST_TIMEOUT, Reader,
+    Settings, TopicShape, Writer, admin, reader::Fetches, settings::LoggedIn, topics, writer::Transactions,
+};
 use crate::{Fault, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,28 +36,6 @@ pub struct Cluster {
     pub(super) group: String,
     pub(super) client: LoggedIn<BaseConsumer<Complaints>>,
     is_group_refused: AtomicBool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TopicShape {
-    pub id: String,
-    pub partitions: i32,
-    /// Of its first partition.
-    pub replicas: usize,
-    /// What Weir may do with it, if that was asked for and the broker says.
-    pub rights: Option<Vec<Operation>>,
-}
-
-/// A place in any partition.
-#[derive(Clone, Copy)]
-pub enum Place {
-    First,
-    /// The high watermark.
-    End,
-    /// The last stable offset: the end, or the start of a transaction that is still open.
-    StableEnd,
-    /// The first record at or after a time, or else the stable end.
-    Time(Millis),
 }
 
 impl Cluster {
@@ -72,20 +53,6 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// What the client last had trouble with. Call it now and then, since the troubles queue up.
-    pub fn complaint(&self) -> Option<String> {
-        let started = Instant::now();
-        while let Some(event) = self.client.poll(Duration::ZERO) {
-            let is_refusal =
-                event.is_err_and(|error| error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed));
-            self.is_group_refused.fetch_or(is_refusal, Relaxed);
-            if started.elapsed() > Duration::from_millis(100) {
-                break;
-            }
-        }
-        self.client.context().take()
-    }
-
     /// A call that needs the group's coordinator only times out if Kafka refuses to name that. The refusal comes apart.
     fn of_group<T>(&self, outcome: KafkaResult<T>, doing: impl Display) -> Result<T> {
         let outcome = outcome.map_err(|error| {
@@ -99,29 +66,41 @@ impl Cluster {
         self.client.client().fetch_cluster_id(REQUEST_TIMEOUT)
     }
 
-    /// The topics that a pipeline names, or else those that match its pattern now, sorted.
-    pub fn source_topics(&self, pipeline: &Pipeline) -> Result<Vec<String>> {
-        let Some(pattern) = &pipeline.source.pattern else {
-            return Ok(pipeline.source.topics.iter().map(|topic| topic.name.clone()).collect());
-        };
-        let all = self.client.fetch_metadata(None, REQUEST_TIMEOUT).or_fault("listing topics")?;
-        let names = all.topics().iter().map(|topic| topic.name()).filter(|name| pipeline.source_index(name).is_some());
-        let mut names: Vec<String> = names.map(str::to_owned).collect();
-        names.sort();
-        if names.is_empty() {
-            return Err(Fault::passing(format_args!("no topic in Kafka matches {}", pattern.text)));
-        }
-        Ok(names)
+    pub(super) fn commit(&self, offsets: &TopicPartitionList) -> Result<()> {
+        let committed = self.client.commit(offsets, CommitMode::Sync);
+        self.of_group(committed, format_args!("mirroring offsets to the group {}", self.group))
+    }
+}
+
+impl Kafka for Cluster {
+    fn address(&self) -> &str {
+        &self.settings.brokers
     }
 
-    /// Those of the topics that exist.
-    pub fn describe(&self, topics: &[impl AsRef<str>]) -> Result<HashMap<String, TopicShape>> {
-        let topics: &[&str] = &topics.iter().map(AsRef::as_ref).collect::<Vec<_>>();
+    fn complaint(&self) -> Option<String> {
+        let started = Instant::now();
+        while let Some(event) = self.client.poll(Duration::ZERO) {
+            let is_refusal =
+                event.is_err_and(|error| error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed));
+            self.is_group_refused.fetch_or(is_refusal, Relaxed);
+            if started.elapsed() > Duration::from_millis(100) {
+                break;
+            }
+        }
+        self.client.context().take()
+    }
+
+    fn topics(&self) -> Result<Vec<String>> {
+        let all = self.client.fetch_metadata(None, REQUEST_TIMEOUT).or_fault("listing topics")?;
+        Ok(all.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
+    fn describe(&self, topics: &[&str]) -> Result<HashMap<String, TopicShape>> {
         // SAFETY: the client outlives the call.
         unsafe { admin::describe_topics(self.client.client().native_ptr(), topics, false) }
     }
 
-    pub fn offsets(&self, partitions: &[(&str, i32)], place: Place) -> Result<Vec<Offset>> {
+    fn offsets(&self, partitions: &[(&str, i32)], place: Place) -> Result<Vec<Offset>> {
         let (question, isolation) = match place {
             Place::First => (-2, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
             Place::End => (-1, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
@@ -142,25 +121,7 @@ impl Cluster {
         partitions.iter().enumerate().map(offset).collect()
     }
 
-    /// The id and the offsets of each topic. One that does not exist is fatal.
-    pub fn extents(&self, topics: &[impl AsRef<str>]) -> Result<Vec<TopicExtent>> {
-        let shapes = self.describe(topics)?;
-        let mut extents = Vec::new();
-        for name in topics.iter().map(AsRef::as_ref) {
-            let brokers = &self.settings.brokers;
-            let missing = || Fault::fatal(format_args!("the source topic {name} does not exist in Kafka at {brokers}"));
-            let shape = shapes.get(name).ok_or_else(missing)?;
-            let partitions: Vec<_> = (0..shape.partitions).map(|partition| (name, partition)).collect();
-            let bounds =
-                self.offsets(&partitions, Place::First)?.into_iter().zip(self.offsets(&partitions, Place::End)?);
-            let partitions = bounds.map(|(first, end)| Extent { first, end }).collect();
-            extents.push(TopicExtent { name: name.to_owned(), id: shape.id.clone(), partitions });
-        }
-        Ok(extents)
-    }
-
-    /// What a group has committed for each partition.
-    pub fn group_offsets(&self, group: &str, partitions: &[(&str, i32)]) -> Result<Vec<Option<Offset>>> {
+    fn group_offsets(&self, group: &str, partitions: &[(&str, i32)]) -> Result<Vec<Option<Offset>>> {
         if group != self.group {
             return Self::connect(&self.settings, group)?.group_offsets(group, partitions);
         }
@@ -186,15 +147,25 @@ impl Cluster {
         found.elements().into_iter().map(offset).collect()
     }
 
-    /// Copies a checkpoint's positions to the group, for tools that show lag. Weir never reads them back.
-    pub fn mirror(&self, checkpoint: &Manifest) -> Result<()> {
+    fn mirror(&self, checkpoint: &Manifest) -> Result<()> {
         let list =
             admin::partition_list(checkpoint.positions().map(|state| (&*state.topic, state.partition, state.offset.0)));
         self.commit(&list)
     }
 
-    pub(super) fn commit(&self, offsets: &TopicPartitionList) -> Result<()> {
-        let committed = self.client.commit(offsets, CommitMode::Sync);
-        self.of_group(committed, format_args!("mirroring offsets to the group {}", self.group))
+    fn prepare_topics(&self, io: &Handle, pipeline: &Pipeline, sources: &[TopicExtent]) -> Result<Destinations> {
+        topics::prepare_all(self, io, pipeline, sources)
+    }
+
+    fn prepare_sink(&self, io: &Handle, name: &str, sources: &[TopicExtent]) -> Result<Destination> {
+        topics::prepare_sink(self, io, name, sources)
+    }
+
+    fn fence(&self, id: &str, timeout: Duration, topics: &[&Destination]) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(Transactions::fence(self, id, timeout, topics)?))
+    }
+
+    fn reader(&self, partitions: &[(&str, i32)], patience: Duration, clients: usize) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(Fetches::new(self, partitions, patience, clients)?))
     }
 }

@@ -2,7 +2,7 @@
 
 use weir_core::checkpoint::{CommitRecord, Offset};
 
-use super::{Cluster, Place, scan};
+use super::{Kafka, Place, scan};
 use crate::{OrFault, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -14,7 +14,7 @@ pub enum LastCommit {
 }
 
 /// None if the topic does not exist, or holds no commit.
-pub fn last_commit(cluster: &Cluster, topic: &str, which: LastCommit) -> Result<Option<CommitRecord>> {
+pub fn last_commit(cluster: &dyn Kafka, topic: &str, which: LastCommit) -> Result<Option<CommitRecord>> {
     if cluster.describe(&[topic])?.is_empty() {
         return Ok(None);
     }
@@ -34,7 +34,7 @@ pub fn last_commit(cluster: &Cluster, topic: &str, which: LastCommit) -> Result<
     }
 }
 
-fn last_value(cluster: &Cluster, topic: &str, from: Offset, end: Offset) -> Result<Option<Vec<u8>>> {
+fn last_value(cluster: &dyn Kafka, topic: &str, from: Offset, end: Offset) -> Result<Option<Vec<u8>>> {
     let mut last = None;
     scan(cluster, topic, &[(0, from..end)], |_, record| {
         last = Some(record.value().unwrap_or_default().to_vec());

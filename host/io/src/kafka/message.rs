@@ -11,10 +11,20 @@ use weir_core::{
 
 use super::{admin::Owned, reader::Client};
 
-/// A record in librdkafka's memory. Drop it before its reader, or put it in a [`Fetched`].
-pub struct Message(pub(super) Owned<sys::rd_kafka_message_t>);
+/// A record that has been read. Drop it before its reader, or put it in a [`Fetched`].
+pub struct Message(Held);
+
+enum Held {
+    Native(Native),
+    /// An offset, a timestamp and a value.
+    Plain(Box<(Offset, Millis, Arc<[u8]>)>),
+}
+
+/// A record in librdkafka's memory.
+pub(super) struct Native(pub Owned<sys::rd_kafka_message_t>);
 
 /// Records for another thread to copy, which spares them a trip through the reading thread's cache.
+#[derive(Default)]
 pub struct Fetched {
     // Freed before the clients.
     messages: Vec<(u32, Message)>,
@@ -68,47 +78,71 @@ impl Fetched {
     }
 }
 
-impl Message {
+impl Native {
     #[inline]
-    pub(super) fn raw(&self) -> &sys::rd_kafka_message_t {
+    pub fn raw(&self) -> &sys::rd_kafka_message_t {
         // SAFETY: librdkafka gave a valid message, which lives until `self` is dropped.
         unsafe { &*self.0.0 }
+    }
+}
+
+impl From<Native> for Message {
+    #[inline]
+    fn from(native: Native) -> Self {
+        Self(Held::Native(native))
+    }
+}
+
+impl Message {
+    /// For a reader that is not librdkafka.
+    pub fn plain(offset: Offset, timestamp: Millis, value: Arc<[u8]>) -> Self {
+        Self(Held::Plain(Box::new((offset, timestamp, value))))
+    }
+
+    #[inline]
+    fn raw(&self) -> Result<&sys::rd_kafka_message_t, &(Offset, Millis, Arc<[u8]>)> {
+        match &self.0 {
+            Held::Native(native) => Ok(native.raw()),
+            Held::Plain(plain) => Err(plain),
+        }
     }
 
     #[inline]
     pub fn offset(&self) -> Offset {
-        Offset(self.raw().offset)
+        self.raw().map_or_else(|plain| plain.0, |raw| Offset(raw.offset))
     }
 
     /// Of the key and the value.
     #[inline]
     pub fn size(&self) -> usize {
-        self.raw().key_len + self.raw().len
+        self.raw().map_or_else(|plain| plain.2.len(), |raw| raw.key_len + raw.len)
     }
 
     #[inline]
     pub fn timestamp(&self) -> Millis {
         // SAFETY: the message is valid, and the type may be left out.
-        unsafe { sys::rd_kafka_message_timestamp(self.raw(), ptr::null_mut()) }
+        self.raw().map_or_else(|plain| plain.1, |raw| unsafe { sys::rd_kafka_message_timestamp(raw, ptr::null_mut()) })
     }
 
     #[inline]
     pub fn key(&self) -> Option<&[u8]> {
         // SAFETY: the message owns this many bytes.
-        unsafe { bytes(self.raw().key, self.raw().key_len) }
+        self.raw().ok().and_then(|raw| unsafe { bytes(raw.key, raw.key_len) })
     }
 
     #[inline]
     pub fn value(&self) -> Option<&[u8]> {
         // SAFETY: the message owns this many bytes.
-        unsafe { bytes(self.raw().payload, self.raw().len) }
+        self.raw().map_or_else(|plain| Some(&*plain.2), |raw| unsafe { bytes(raw.payload, raw.len) })
     }
 
     #[inline]
     pub fn headers(&self) -> impl Iterator<Item = Header<'_>> {
         let mut headers = ptr::null_mut();
-        // SAFETY: the message is valid. Without headers, the pointer stays null.
-        unsafe { sys::rd_kafka_message_headers(self.raw(), &mut headers) };
+        if let Ok(raw) = self.raw() {
+            // SAFETY: the message is valid. Without headers, the pointer stays null.
+            unsafe { sys::rd_kafka_message_headers(raw, &mut headers) };
+        }
         (0..).map_while(move |index| {
             let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
             // SAFETY: the message owns its headers; each has a C string for a name, and `len` bytes or null.

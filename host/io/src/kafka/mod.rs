@@ -6,6 +6,7 @@ mod acl;
 mod admin;
 mod cluster;
 mod commits;
+mod interface;
 mod message;
 mod oauth;
 mod probes;
@@ -18,19 +19,18 @@ mod writer;
 use std::{fmt::Display, sync::Mutex, time::Duration};
 
 pub use acl::{Acl, Operation, Resource};
-pub use cluster::{Cluster, Place, TopicShape};
+pub use cluster::Cluster;
 pub use commits::{LastCommit, last_commit};
+pub use interface::{EVENTS_AT_ONCE, Event, Kafka, Outgoing, Place, Reader, TopicShape, Writer};
 pub use message::{Fetched, Message};
 use rdkafka::{
     ClientContext,
     consumer::ConsumerContext,
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
-pub use reader::{Event, Reader};
 pub use scan::scan;
 pub use settings::Settings;
-pub use topics::{Destination, Destinations, prepare_sink, prepare_topics};
-pub use writer::{Outgoing, Writer};
+pub use topics::{Destination, Destinations};
 
 use crate::Fault;
 

@@ -11,7 +11,7 @@ use rdkafka::{
 use tokio::runtime::Handle;
 
 use super::{
-    Acl, Cluster, OrKafkaFault, REQUEST_TIMEOUT, admin, topics,
+    Acl, Cluster, Kafka, OrKafkaFault, REQUEST_TIMEOUT, admin, topics,
     writer::{self, FirstFailure},
 };
 use crate::{Fault, Result};

@@ -1,6 +1,6 @@
 //! Reads assigned partitions a batch at a time, with no allocation for each record.
 
-use std::{cell::Cell, collections::HashMap, ffi::CStr, ptr, sync::Arc, thread, time::Duration};
+use std::{collections::HashMap, ffi::CStr, ptr, sync::Arc, thread, time::Duration};
 
 use rdkafka::{
     bindings as sys,
@@ -10,32 +10,22 @@ use rdkafka::{
 use weir_core::checkpoint::Offset;
 
 use super::{
-    Acl, Cluster, Complaints, Fetched, Message, Operation, OrKafkaFault,
+    Acl, Cluster, Complaints, EVENTS_AT_ONCE, Event, Fetched, Operation, OrKafkaFault, Reader,
     admin::{Owned, owned_text, partition_list},
     fault_needing,
+    message::Native,
     settings::LoggedIn,
 };
 use crate::Result;
 
-/// For use on the thread that made it, which records wake.
-pub struct Reader {
+pub(super) struct Fetches {
     /// They take the partitions in turn. A client decodes all that one broker sends on one thread.
     clients: Arc<[Client]>,
     /// Counts the looks at a client, so that each has its turn.
-    looks: Cell<usize>,
-    /// In the order of assignment. Events name a partition by its index here.
+    looks: usize,
     partitions: Vec<(String, i32)>,
     indexes: HashMap<(Vec<u8>, i32), usize>,
-    patience: Duration,
     group: String,
-}
-
-pub enum Event {
-    Record(Message),
-    /// There is nothing readable before this offset that has not been given, and nothing after it yet.
-    End(Offset),
-    /// The next offset is no longer in the partition, and reading it has stopped.
-    OutOfRange,
 }
 
 pub(super) struct Client {
@@ -75,117 +65,16 @@ impl Drop for Client {
     }
 }
 
-impl Reader {
-    /// The most events that one `poll` gives.
-    pub const AT_ONCE: usize = 256;
-
-    /// `patience` is how long the broker may hold a fetch that finds nothing, and so how late an end is noticed.
-    pub fn new(cluster: &Cluster, patience: Duration, clients: usize, partitions: usize) -> Result<Self> {
-        let clients = (0..clients)
-            .map(|_| Client::new(cluster, patience, partitions.div_ceil(clients)))
-            .collect::<Result<_>>()?;
-        let group = cluster.group.clone();
-        Ok(Self { clients, looks: Cell::new(0), partitions: Vec::new(), indexes: HashMap::new(), patience, group })
-    }
-
-    pub fn patience(&self) -> Duration {
-        self.patience
-    }
-
-    /// Goes on with these partitions under another patience, which takes new clients. The others are paused.
-    pub fn reopen(
-        &mut self,
-        cluster: &Cluster,
-        patience: Duration,
-        from: impl IntoIterator<Item = (usize, Offset)>,
-    ) -> Result<()> {
-        let (partitions, indexes) = (self.partitions.clone(), self.indexes.clone());
-        let new = Self::new(cluster, patience, self.clients.len(), partitions.len())?;
-        std::mem::replace(self, Self { partitions, indexes, ..new }).close();
-        self.resume(from)
-    }
-
-    pub fn nothing_fetched(&self) -> Fetched {
-        Fetched::new(self.clients.clone())
-    }
-
-    /// Closes it without waiting: that takes 100 ms, or longer if a broker is away.
-    pub fn close(self) {
-        thread::spawn(move || drop(self));
-    }
-
-    /// Starts to read more partitions.
-    pub fn assign<'a>(&mut self, partitions: impl Iterator<Item = (&'a str, i32, Offset)>) -> Result<()> {
-        let list = |(topic, partition, offset): (&str, i32, Offset)| {
-            self.indexes.insert((topic.into(), partition), self.partitions.len());
-            self.partitions.push((topic.to_owned(), partition));
-            (self.partitions.len() - 1, offset)
-        };
-        let from: Vec<_> = partitions.map(list).collect();
-        self.resume(from)
-    }
-
-    /// Stops reading a partition, and drops what was fetched of it.
-    pub fn pause(&self, index: usize) -> Result<()> {
-        let (topic, partition) = &self.partitions[index];
-        self.clients[index % self.clients.len()]
-            .consumer
-            .incremental_unassign(&partition_list([(&**topic, *partition, 0)]))
-            .or_fault("pausing a partition")
-    }
-
-    /// Goes on from our own position, so that nothing rests on librdkafka's idea of it.
-    pub fn resume(&self, from: impl IntoIterator<Item = (usize, Offset)>) -> Result<()> {
-        let mut shares = vec![Vec::new(); self.clients.len()];
-        for (index, offset) in from {
-            let (topic, partition) = &self.partitions[index];
-            shares[index % self.clients.len()].push((&**topic, *partition, offset.0));
-        }
-        let mut shares = self.clients.iter().zip(shares).filter(|(_, share)| !share.is_empty());
-        shares.try_for_each(|(client, share)| {
-            client.consumer.incremental_assign(&partition_list(share)).or_fault("assigning partitions")
+impl Fetches {
+    pub fn new(cluster: &Cluster, partitions: &[(&str, i32)], patience: Duration, clients: usize) -> Result<Self> {
+        let client = |_| Client::new(cluster, patience, partitions.len().div_ceil(clients));
+        Ok(Self {
+            clients: (0..clients).map(client).collect::<Result<_>>()?,
+            looks: 0,
+            indexes: partitions.iter().map(|&(topic, partition)| (topic.into(), partition)).zip(0..).collect(),
+            partitions: partitions.iter().map(|&(topic, partition)| (topic.to_owned(), partition)).collect(),
+            group: cluster.group.clone(),
         })
-    }
-
-    /// Shows up to `most` events, each with its partition, and counts them. If there are none it waits for some, until
-    /// the time is up or the thread is unparked.
-    pub fn poll(
-        &self,
-        most: usize,
-        timeout: Duration,
-        mut visit: impl FnMut(usize, Event) -> Result<()>,
-    ) -> Result<usize> {
-        let mut messages = [ptr::null_mut(); Self::AT_ONCE];
-        let mut look = || {
-            let next = || &self.clients[self.looks.replace(self.looks.get() + 1) % self.clients.len()];
-            (0..self.clients.len())
-                .map(|_| next().take(&mut messages[..most.min(Self::AT_ONCE)]))
-                .find(|&count| count > 0)
-        };
-        let count = look()
-            .or_else(|| {
-                thread::park_timeout(timeout);
-                look()
-            })
-            .unwrap_or(0);
-        let (mut last, mut outcome) = ((ptr::null_mut(), -1, None), Ok(count));
-        let own = |&message| Message(Owned(message, sys::rd_kafka_message_destroy));
-        for message in messages[..count].iter().map(own) {
-            // All these messages were alive at once, so equal handles are one topic.
-            let raw = message.raw();
-            if (raw.rkt, raw.partition) != (last.0, last.1) {
-                last = (raw.rkt, raw.partition, self.index_of(raw));
-            }
-            let event = match raw.err {
-                _ if outcome.is_err() => continue,
-                sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(Some(Event::Record(message))),
-                _ => self.error_event(raw, last.2),
-            };
-            let visited =
-                event.and_then(|event| event.zip(last.2).map_or(Ok(()), |(event, index)| visit(index, event)));
-            visited.unwrap_or_else(|fault| outcome = Err(fault));
-        }
-        outcome
     }
 
     fn index_of(&self, message: &sys::rd_kafka_message_t) -> Option<usize> {
@@ -215,5 +104,79 @@ impl Reader {
                 Err(fault_needing(doing.as_deref().unwrap_or("reading"), Some(code), why, &acls))
             }
         }
+    }
+}
+
+impl Drop for Fetches {
+    /// Closing a client takes 100 ms, or longer if a broker is away.
+    fn drop(&mut self) {
+        let clients = std::mem::take(&mut self.clients);
+        thread::spawn(move || drop(clients));
+    }
+}
+
+impl Reader for Fetches {
+    fn nothing_fetched(&self) -> Fetched {
+        Fetched::new(self.clients.clone())
+    }
+
+    fn pause(&mut self, index: usize) -> Result<()> {
+        let (topic, partition) = &self.partitions[index];
+        self.clients[index % self.clients.len()]
+            .consumer
+            .incremental_unassign(&partition_list([(&**topic, *partition, 0)]))
+            .or_fault("pausing a partition")
+    }
+
+    fn resume(&mut self, from: &[(usize, Offset)]) -> Result<()> {
+        let mut shares = vec![Vec::new(); self.clients.len()];
+        for &(index, offset) in from {
+            let (topic, partition) = &self.partitions[index];
+            shares[index % self.clients.len()].push((&**topic, *partition, offset.0));
+        }
+        let mut shares = self.clients.iter().zip(shares).filter(|(_, share)| !share.is_empty());
+        shares.try_for_each(|(client, share)| {
+            client.consumer.incremental_assign(&partition_list(share)).or_fault("assigning partitions")
+        })
+    }
+
+    fn poll(
+        &mut self,
+        most: usize,
+        wait: Duration,
+        visit: &mut dyn FnMut(usize, Event) -> Result<()>,
+    ) -> Result<usize> {
+        let mut messages = [ptr::null_mut(); EVENTS_AT_ONCE];
+        let mut look = || {
+            let take = |_| {
+                self.looks += 1;
+                self.clients[self.looks % self.clients.len()].take(&mut messages[..most.min(EVENTS_AT_ONCE)])
+            };
+            (0..self.clients.len()).map(take).find(|&count| count > 0)
+        };
+        let count = look()
+            .or_else(|| {
+                thread::park_timeout(wait);
+                look()
+            })
+            .unwrap_or(0);
+        let (mut last, mut outcome) = ((ptr::null_mut(), -1, None), Ok(count));
+        let own = |&message| Native(Owned(message, sys::rd_kafka_message_destroy));
+        for message in messages[..count].iter().map(own) {
+            // All these messages were alive at once, so equal handles are one topic.
+            let raw = message.raw();
+            if (raw.rkt, raw.partition) != (last.0, last.1) {
+                last = (raw.rkt, raw.partition, self.index_of(raw));
+            }
+            let event = match raw.err {
+                _ if outcome.is_err() => continue,
+                sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(Some(Event::Record(message.into()))),
+                _ => self.error_event(raw, last.2),
+            };
+            let visited =
+                event.and_then(|event| event.zip(last.2).map_or(Ok(()), |(event, index)| visit(index, event)));
+            visited.unwrap_or_else(|fault| outcome = Err(fault));
+        }
+        outcome
     }
 }

@@ -1,13 +1,11 @@
 //! Reads stretches of a topic once, outside any pipeline.
 
-use std::{
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::{ops::Range, time::Duration};
 
+use tokio::time::Instant;
 use weir_core::checkpoint::Offset;
 
-use super::{Cluster, Event, Message, REQUEST_TIMEOUT, Reader};
+use super::{Event, Kafka, Message, REQUEST_TIMEOUT};
 use crate::{Fault, Result};
 
 const WAIT: Duration = Duration::from_millis(2);
@@ -15,7 +13,7 @@ const WAIT: Duration = Duration::from_millis(2);
 /// Shows each committed record of these partitions with its partition's number, until `visit` says false. Records
 /// past a range's end may be shown too.
 pub fn scan(
-    cluster: &Cluster,
+    cluster: &dyn Kafka,
     topic: &str,
     ranges: &[(i32, Range<Offset>)],
     mut visit: impl FnMut(i32, &Message) -> Result<bool>,
@@ -24,11 +22,12 @@ pub fn scan(
     if unread.is_empty() {
         return Ok(());
     }
-    let mut reader = Reader::new(cluster, WAIT, 1, unread.len())?;
-    reader.assign(unread.iter().map(|(partition, range)| (topic, *partition, range.start)))?;
+    let partitions: Vec<_> = unread.iter().map(|&(partition, _)| (topic, partition)).collect();
+    let mut reader = cluster.reader(&partitions, WAIT, 1)?;
+    reader.resume(&unread.iter().map(|(_, range)| range.start).enumerate().collect::<Vec<_>>())?;
     let (mut goes_on, mut progressed) = (true, Instant::now());
     while goes_on && unread.iter().any(|(_, range)| !range.is_empty()) {
-        reader.poll(usize::MAX, WAIT, |index, event| {
+        reader.poll(usize::MAX, WAIT, &mut |index, event| {
             let (partition, range) = &mut unread[index];
             progressed = Instant::now();
             match event {
@@ -45,6 +44,5 @@ pub fn scan(
             return Err(Fault::passing(format_args!("{topic} cannot be read to its end; a transaction may be open")));
         }
     }
-    reader.close();
     Ok(())
 }

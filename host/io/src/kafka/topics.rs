@@ -21,7 +21,7 @@ use weir_core::{
 };
 use weir_wit::duration::DAY;
 
-use super::{Acl, Cluster, Operation, OrKafkaFault, REQUEST_TIMEOUT, fault, fault_needing};
+use super::{Acl, Cluster, Kafka, Operation, OrKafkaFault, REQUEST_TIMEOUT, fault, fault_needing};
 use crate::{Fault, Result};
 
 /// Kafka's defaults, which a created topic never falls below.
@@ -77,9 +77,7 @@ enum Role {
     Commits,
 }
 
-/// Those of the sinks whose topic no field chooses, and Weir's own. `sources` are the topics that the pipeline reads,
-/// which new ones take after.
-pub fn prepare_topics(
+pub(super) fn prepare_all(
     cluster: &Cluster,
     io: &Handle,
     pipeline: &Pipeline,
@@ -98,8 +96,7 @@ pub fn prepare_topics(
     Ok(Destinations { sinks, dead_letters, commits })
 }
 
-/// The same for a topic that a field has chosen.
-pub fn prepare_sink(cluster: &Cluster, io: &Handle, name: &str, sources: &[TopicExtent]) -> Result<Destination> {
+pub(super) fn prepare_sink(cluster: &Cluster, io: &Handle, name: &str, sources: &[TopicExtent]) -> Result<Destination> {
     Ok(with_admin(cluster, |admin| prepare(cluster, io, admin, &[(name, Role::Sink)], sources))?.remove(0))
 }
 

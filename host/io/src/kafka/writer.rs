@@ -1,4 +1,4 @@
-//! The transactional producer. After any error its outcome is unknown: drop it, and recover.
+//! The transactional producer.
 
 use std::{
     collections::HashMap,
@@ -14,10 +14,10 @@ use rdkafka::{
     error::RDKafkaErrorCode as Code,
     producer::{BaseProducer, DeliveryResult, Producer, ProducerContext},
 };
-use weir_core::{Millis, batch::Header, checkpoint::CommitRecord};
+use weir_core::checkpoint::CommitRecord;
 
 use super::{
-    Acl, Cluster, Destination, Operation, OrKafkaFault, REQUEST_TIMEOUT, Resource,
+    Acl, Cluster, Destination, Operation, OrKafkaFault, Outgoing, REQUEST_TIMEOUT, Resource, Writer,
     admin::{Owned, owned_text},
     fault, fault_needing,
     settings::LoggedIn,
@@ -29,7 +29,7 @@ const BATCH_BYTES: usize = 512 << 10;
 const TRANSACTION_CALL: Duration = Duration::from_secs(30);
 const SHORT_WAIT: Duration = Duration::from_millis(2);
 
-pub struct Writer {
+pub(super) struct Transactions {
     // Freed before the producer.
     topics: Vec<(Owned<sys::rd_kafka_topic_t>, i32)>,
     /// By name, the index in `topics`.
@@ -43,19 +43,7 @@ pub struct Writer {
 }
 
 // SAFETY: librdkafka's topic handles may be used from any thread.
-unsafe impl Send for Writer {}
-
-pub struct Outgoing<'a, H> {
-    /// An index into the writer's topics.
-    pub topic: usize,
-    /// Chooses the partition of a record without a key: records of one lane stay in order.
-    pub lane: u32,
-    /// None for now.
-    pub timestamp: Option<Millis>,
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-    pub headers: H,
-}
+unsafe impl Send for Transactions {}
 
 #[derive(Default)]
 pub(super) struct FirstFailure(Mutex<Option<Fault>>);
@@ -75,8 +63,7 @@ impl ProducerContext for FirstFailure {
     }
 }
 
-impl Writer {
-    /// Fences every earlier producer of this id, and aborts the transaction that one left open. The last topic is the commits'.
+impl Transactions {
     pub fn fence(cluster: &Cluster, id: &str, timeout: Duration, topics: &[&Destination]) -> Result<Self> {
         let smallest = topics.iter().map(|topic| topic.max_bytes).fold(BATCH_BYTES, usize::min);
         let batch_bytes = smallest.saturating_sub(Destination::overhead(smallest)).max(1);
@@ -91,39 +78,8 @@ impl Writer {
         Ok(writer)
     }
 
-    /// The index for [`Outgoing`] of a topic that exists.
-    pub fn topic(&mut self, name: &str, partitions: i32) -> Result<usize> {
-        if let Some(&index) = self.indexes.get(name) {
-            return Ok(index);
-        }
-        let (client, text) = (self.producer.client(), CString::new(name).expect("topic names are checked"));
-        client.fetch_metadata(Some(name), REQUEST_TIMEOUT).or_fault("connecting the producer")?;
-        // SAFETY: the name is copied, and the handle is freed before the producer.
-        let handle = unsafe { sys::rd_kafka_topic_new(client.native_ptr(), text.as_ptr(), ptr::null_mut()) };
-        if handle.is_null() {
-            return Err(Fault::fatal(format_args!("the Kafka settings do not allow writing to {name}")));
-        }
-        self.topics.push((Owned(handle, sys::rd_kafka_topic_destroy), partitions));
-        self.indexes.insert(name.to_owned(), self.topics.len() - 1);
-        Ok(self.topics.len() - 1)
-    }
-
-    /// How long the open transaction has been open.
-    pub fn open_for(&self) -> Duration {
-        self.began.map_or(Duration::ZERO, |began| began.elapsed())
-    }
-
-    /// Adds a record to the open transaction, or to a new one. It waits while the producer's queue is full.
     #[inline]
-    pub fn send<'a>(&mut self, record: Outgoing<'a, impl Iterator<Item = Header<'a>>>) -> Result<()> {
-        const BY_KEY: i32 = -1;
-        let partitions = self.topics[record.topic].1 as u32;
-        self.send_to(if record.key.is_some() { BY_KEY } else { (record.lane % partitions) as i32 }, record)
-    }
-
-    /// The same, to a partition of the caller's choice.
-    #[inline]
-    fn send_to<'a>(&mut self, partition: i32, record: Outgoing<'a, impl Iterator<Item = Header<'a>>>) -> Result<()> {
+    fn send_to(&mut self, partition: i32, record: Outgoing) -> Result<()> {
         if self.began.is_none() {
             self.producer.begin_transaction().or_fault("beginning a transaction")?;
             self.began = Some(Instant::now());
@@ -176,13 +132,41 @@ impl Writer {
         // SAFETY: the error is valid until it is dropped.
         let (code, why) =
             unsafe { (Code::from(sys::rd_kafka_error_code(error.0)), owned_text(sys::rd_kafka_error_string(error.0))) };
-        self.check(SHORT_WAIT)?;
+        self.producer.poll(SHORT_WAIT);
+        self.check()?;
         if code == Code::QueueFull { Ok(()) } else { Err(fault("writing to Kafka", Some(code), why)) }
     }
+}
 
-    /// Fails if a record could not be written, or if the open transaction has run out of time.
-    pub fn check(&self, wait: Duration) -> Result<()> {
-        self.producer.poll(wait);
+impl Writer for Transactions {
+    fn topic(&mut self, name: &str, partitions: i32) -> Result<usize> {
+        if let Some(&index) = self.indexes.get(name) {
+            return Ok(index);
+        }
+        let (client, text) = (self.producer.client(), CString::new(name).expect("topic names are checked"));
+        client.fetch_metadata(Some(name), REQUEST_TIMEOUT).or_fault("connecting the producer")?;
+        // SAFETY: the name is copied, and the handle is freed before the producer.
+        let handle = unsafe { sys::rd_kafka_topic_new(client.native_ptr(), text.as_ptr(), ptr::null_mut()) };
+        if handle.is_null() {
+            return Err(Fault::fatal(format_args!("the Kafka settings do not allow writing to {name}")));
+        }
+        self.topics.push((Owned(handle, sys::rd_kafka_topic_destroy), partitions));
+        self.indexes.insert(name.to_owned(), self.topics.len() - 1);
+        Ok(self.topics.len() - 1)
+    }
+
+    fn open_for(&self) -> Duration {
+        self.began.map_or(Duration::ZERO, |began| began.elapsed())
+    }
+
+    fn send(&mut self, record: Outgoing) -> Result<()> {
+        const BY_KEY: i32 = -1;
+        let partitions = self.topics[record.topic].1 as u32;
+        self.send_to(if record.key.is_some() { BY_KEY } else { (record.lane % partitions) as i32 }, record)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.producer.poll(Duration::ZERO);
         match self.producer.context().0.lock().expect("no holder panics").clone() {
             Some(failure) => Err(failure),
             None if self.open_for() > self.timeout => {
@@ -192,25 +176,22 @@ impl Writer {
         }
     }
 
-    /// Commits the open transaction, with this record in the commits' topic. An error does not mean that
-    /// it was not committed.
-    pub fn commit(&mut self, record: &CommitRecord) -> Result<()> {
+    fn commit(&mut self, record: &CommitRecord) -> Result<()> {
         let (topic, value) = (self.commits, serde_json::to_vec(record).expect("a commit record is JSON"));
         let (key, value) = (Some(&b"task-0"[..]), Some(&*value));
-        self.send_to(0, Outgoing { topic, lane: 0, timestamp: None, key, value, headers: std::iter::empty() })?;
+        self.send_to(0, Outgoing { topic, lane: 0, timestamp: None, key, value, headers: &mut std::iter::empty() })?;
         // The wrapper's own flush sleeps 100 ms at a time.
         // SAFETY: the client is alive.
         while Code::from(unsafe { sys::rd_kafka_flush(self.producer.client().native_ptr(), 5) }) != Code::NoError {
-            self.check(Duration::ZERO)?;
+            self.check()?;
         }
-        self.check(Duration::ZERO)?;
+        self.check()?;
         // From here on only the next producer's fencing may settle it.
         self.began = None;
         self.producer.commit_transaction(self.timeout.min(TRANSACTION_CALL)).or_fault("committing a transaction")
     }
 
-    /// Aborts the open transaction if it can, so that readers need not wait for its time-out.
-    pub fn abandon(self) {
+    fn abandon(&mut self) {
         if self.began.is_some() {
             self.producer.purge(rdkafka::producer::PurgeConfig::default().queue());
             let started = Instant::now();

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use redis::Script;
 use weir_core::recovery::{InRedis, Recorded};
 
@@ -10,14 +11,51 @@ use crate::{Fault, Result};
 
 const FORMAT: &str = "1";
 
-#[derive(Clone)]
-pub struct Ledger {
+#[async_trait]
+pub trait Ledger: Send + Sync {
+    /// Whether the server answers at all.
+    async fn probe(&self) -> Result<()>;
+
+    async fn owner(&self) -> Result<Option<String>>;
+
+    async fn set_owner(&self, token: &str) -> Result<()>;
+
+    async fn read(&self) -> Result<InRedis>;
+
+    /// Records a checkpoint, unless a later one is there. False if another host owns the pipeline.
+    async fn record(&self, token: &str, state: &InRedis) -> Result<bool>;
+
+    /// Whether a host is running the pipeline. After a crash this waits until its sign has lapsed, 6 s at most.
+    async fn is_running(&self) -> Result<bool>;
+
+    /// Takes away the sign that each [`record`](Self::record) renews.
+    async fn mark_stopped(&self) -> Result<()>;
+
+    /// Takes the pipeline from whoever had it, and gives the token that proves it.
+    async fn claim(&self, generation: u64) -> Result<String> {
+        let token = format!("{generation}:{:032x}", fastrand::u128(..));
+        self.set_owner(&token).await.map(|()| token)
+    }
+
+    /// Whether another host has claimed the pipeline since this token did.
+    async fn is_superseded(&self, token: &str) -> Result<bool> {
+        Ok(self.owner().await?.is_some_and(|owner| supersedes(&owner, token)))
+    }
+}
+
+/// `record.lua` has the same rule.
+pub fn supersedes(owner: &str, token: &str) -> bool {
+    let generation = |token: &str| token.split(':').next().and_then(|generation| generation.parse::<u64>().ok());
+    owner != token && generation(owner) >= generation(token)
+}
+
+pub struct RedisLedger {
     redis: Arc<Redis>,
     /// The braces put all in one slot of a cluster.
     keys: [String; 4],
 }
 
-impl Ledger {
+impl RedisLedger {
     pub fn new(redis: Arc<Redis>, pipeline: &str) -> Self {
         Self {
             redis,
@@ -25,25 +63,30 @@ impl Ledger {
         }
     }
 
-    /// Takes the pipeline from whoever had it, and gives the token that proves it.
-    pub async fn claim(&self, generation: u64) -> Result<String> {
-        let token = format!("{generation}:{:032x}", fastrand::u128(..));
-        let set = redis::cmd("SET").arg(&self.keys[0]).arg(&token).take();
-        self.redis.run(async |mut connection| set.exec_async(&mut connection).await).await?;
-        Ok(token)
+    /// Removes all its keys.
+    pub async fn erase(&self) -> Result<()> {
+        let delete = redis::cmd("DEL").arg(&self.keys).take();
+        self.redis.run(async |mut connection| delete.exec_async(&mut connection).await).await
+    }
+}
+
+#[async_trait]
+impl Ledger for RedisLedger {
+    async fn probe(&self) -> Result<()> {
+        self.redis.probe().await
     }
 
-    /// Whether another host has claimed the pipeline since this token did. `record.lua` has the same rule.
-    pub async fn is_superseded(&self, token: &str) -> Result<bool> {
+    async fn owner(&self) -> Result<Option<String>> {
         let get = redis::cmd("GET").arg(&self.keys[0]).take();
-        let owner: Option<String> =
-            self.redis.run(async |mut connection| get.query_async(&mut connection).await).await?;
-        let generation = |token: &str| token.split(':').next().and_then(|generation| generation.parse::<u64>().ok());
-        Ok(owner.is_some_and(|owner| owner != token && generation(&owner) >= generation(token)))
+        self.redis.run(async |mut connection| get.query_async(&mut connection).await).await
     }
 
-    /// Whether a host is running the pipeline. After a crash this waits until its sign has lapsed, 6 s at most.
-    pub async fn is_running(&self) -> Result<bool> {
+    async fn set_owner(&self, token: &str) -> Result<()> {
+        let set = redis::cmd("SET").arg(&self.keys[0]).arg(token).take();
+        self.redis.run(async |mut connection| set.exec_async(&mut connection).await).await
+    }
+
+    async fn is_running(&self) -> Result<bool> {
         let (ask, mut before) = (redis::cmd("PTTL").arg(&self.keys[3]).take(), i64::MAX);
         loop {
             let left: i64 = self.redis.run(async |mut connection| ask.query_async(&mut connection).await).await?;
@@ -54,19 +97,12 @@ impl Ledger {
         }
     }
 
-    /// Takes away the sign that each [`record`](Self::record) renews.
-    pub async fn mark_stopped(&self) -> Result<()> {
+    async fn mark_stopped(&self) -> Result<()> {
         let delete = redis::cmd("DEL").arg(&self.keys[3]).take();
         self.redis.run(async |mut connection| delete.exec_async(&mut connection).await).await
     }
 
-    /// Removes all its keys.
-    pub async fn erase(&self) -> Result<()> {
-        let delete = redis::cmd("DEL").arg(&self.keys).take();
-        self.redis.run(async |mut connection| delete.exec_async(&mut connection).await).await
-    }
-
-    pub async fn read(&self) -> Result<InRedis> {
+    async fn read(&self) -> Result<InRedis> {
         let mut both = redis::pipe();
         both.atomic().cmd("HGETALL").arg(&self.keys[1]).cmd("HGETALL").arg(&self.keys[2]);
         let (mut fields, offsets): (BTreeMap<String, String>, _) =
@@ -87,8 +123,7 @@ impl Ledger {
         Ok(InRedis { checkpoint: Some(checkpoint), offsets })
     }
 
-    /// Records a checkpoint, unless a later one is there. False if another host owns the pipeline.
-    pub async fn record(&self, token: &str, state: &InRedis) -> Result<bool> {
+    async fn record(&self, token: &str, state: &InRedis) -> Result<bool> {
         let Recorded { id, manifest_sha256, offsets_sha256 } = state.checkpoint.as_ref().expect("made from a manifest");
         let script = Script::new(include_str!("record.lua"));
         let mut call = script.key(&self.keys);

@@ -16,7 +16,7 @@ use address::Address;
 pub use address::Tls;
 pub use cache::Keys;
 use connection::{CONNECT_TIMEOUT, Connection};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, RedisLedger, supersedes};
 use redis::{Client, RedisResult};
 pub use rows::{Row, Unusable};
 pub use sink::{RowChange, SinkTable};

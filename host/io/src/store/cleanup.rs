@@ -1,9 +1,9 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::{Arc, MutexGuard, Weak},
-    time::{Duration, Instant},
 };
 
+use tokio::time::Instant;
 use weir_core::{
     Millis,
     checkpoint::{CheckpointId, Manifest},
@@ -12,9 +12,6 @@ use weir_core::{
 
 use super::{GENERATIONS, MANIFESTS, RESTORE_POINTS, STATE, StateStore, TASK, state_files::file_name};
 use crate::{OrFault, Result};
-
-/// An object store bills each request, so its clean-ups are at least this far apart.
-const REMOTE_PAUSE: Duration = Duration::from_secs(60);
 
 /// The earlier checkpoints that clean-up leaves whole.
 #[derive(Default)]
@@ -70,7 +67,7 @@ impl StateStore {
     /// That is safe even for a host that has been replaced: its successor went on from this checkpoint, or from
     /// a later one, which names only this one's files and newer ones.
     pub async fn clean_up(&self, committed: &Manifest, now: Millis) -> Result<()> {
-        if self.local.is_none() && self.kept().cleaned.is_some_and(|cleaned| cleaned.elapsed() < REMOTE_PAUSE) {
+        if self.kept().cleaned.is_some_and(|cleaned| cleaned.elapsed() < self.clean_up_pause) {
             return Ok(());
         }
         let mut needed: HashSet<String> =

@@ -8,6 +8,7 @@ mod state_files;
 use std::{
     path::PathBuf,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use object_store::{ObjectStore, local::LocalFileSystem, memory::InMemory, path::Path};
@@ -27,6 +28,9 @@ const MANIFESTS: &str = "manifests";
 const RESTORE_POINTS: &str = "restore-points";
 const STATE: &str = "state";
 
+/// An object store bills each request, so its clean-ups are at least this far apart.
+const REMOTE_PAUSE: Duration = Duration::from_secs(60);
+
 #[derive(Clone)]
 pub struct StateStore {
     objects: Arc<dyn ObjectStore>,
@@ -39,6 +43,7 @@ pub struct StateStore {
     name: Arc<str>,
     /// What it writes in the generations that it claims.
     claimant: u128,
+    clean_up_pause: Duration,
     kept: Arc<Mutex<cleanup::Kept>>,
 }
 
@@ -76,12 +81,19 @@ impl StateStore {
             Some(folder) => folder.display().to_string(),
             None => [location.trim_end_matches('/')].into_iter().chain(pipeline).collect::<Vec<_>>().join("/"),
         };
-        Ok(Self { objects, pipeline: path, local, location: location.into(), name: name.into(), ..Self::in_memory() })
+        let store = Self::over(objects, if local.is_some() { Duration::ZERO } else { REMOTE_PAUSE });
+        Ok(Self { pipeline: path, local, location: location.into(), name: name.into(), ..store })
     }
 
     pub fn in_memory() -> Self {
+        Self::over(Arc::new(InMemory::new()), Duration::ZERO)
+    }
+
+    /// In any store, with clean-ups at least so far apart.
+    pub fn over(objects: Arc<dyn ObjectStore>, clean_up_pause: Duration) -> Self {
         Self {
-            objects: Arc::new(InMemory::new()),
+            objects,
+            clean_up_pause,
             pipeline: "pipeline".into(),
             local: None,
             location: "memory".into(),

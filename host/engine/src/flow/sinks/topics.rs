@@ -10,7 +10,7 @@ use weir_core::{
 };
 use weir_io::{
     Fault, Result,
-    kafka::{self, Cluster, Destination},
+    kafka::{Destination, Kafka},
     lake::Table,
 };
 
@@ -21,14 +21,14 @@ use crate::plan::SinkPlan;
 const MOST_TOPICS: usize = 1000;
 
 pub struct Topics {
-    cluster: Arc<Cluster>,
+    cluster: Arc<dyn Kafka>,
     sources: Arc<[TopicExtent]>,
     known: Mutex<HashMap<String, Destination>>,
 }
 
 impl Outlets {
     pub fn on_kafka(
-        cluster: Arc<Cluster>,
+        cluster: Arc<dyn Kafka>,
         sources: Vec<TopicExtent>,
         sinks: &[Destination],
         tables: Vec<Arc<dyn Table>>,
@@ -44,7 +44,7 @@ impl Topics {
         let mut known = self.known.lock().await;
         if !known.contains_key(name) && known.len() < MOST_TOPICS {
             let (cluster, sources, own) = (self.cluster.clone(), self.sources.clone(), name.to_owned());
-            let prepared = spawn_blocking(move || kafka::prepare_sink(&cluster, &Handle::current(), &own, &sources));
+            let prepared = spawn_blocking(move || cluster.prepare_sink(&Handle::current(), &own, &sources));
             known.insert(name.to_owned(), prepared.await.map_err(Fault::passing)??);
         }
         Ok(known.get(name).cloned())
