@@ -51,8 +51,9 @@ fn a_row_is_a_hash_a_json_string_or_plain_text() -> Result<()> {
 }
 
 #[test]
-fn a_row_that_is_added_later_is_found_soon() -> Result<()> {
+fn a_row_that_is_added_later_is_found_soon_though_redis_does_not_say_so() -> Result<()> {
     let job = looking_up(json!({"key": "row:{}", "allow_empty": true}))?;
+    job.redis.query::<()>(&["ACL", "SETUSER", "default", "-client|tracking"])?;
     let mut weir = job.running(&[])?;
     write(&job, &["a"])?;
     job.catch_up(&mut weir)?;
@@ -94,6 +95,21 @@ fn a_redis_that_is_empty_flushed_down_or_slow_is_waited_for_and_never_a_miss() -
     write(&job, &["slow", "really missing"])?;
     job.catch_up(&mut weir)?;
     assert_eq!(rows(&job)?, ["\"empty\"", "\"flushed\"", "\"down\"", "\"slow\"", "null"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: ./x test --all"]
+fn a_redis_that_is_slower_than_the_time_out_is_waited_for() -> Result<()> {
+    let (tables, mut job) = (Redis::start()?, looking_up(json!({"key": "row:{}"}))?);
+    job.pipeline["tables"]["row"]["redis"] = tables.url().into();
+    tables.query::<()>(&["SET", "row:slow", "slow"])?;
+    let mut weir = job.running(&[])?;
+    tables.query::<()>(&["CLIENT", "PAUSE", "13000"])?;
+    write(&job, &["slow"])?;
+    weir.until_logged("waiting for the table `row`")?;
+    job.catch_up(&mut weir)?;
+    assert_eq!((rows(&job)?, job.reasons()?), (vec!["\"slow\"".into()], vec![]));
     Ok(())
 }
 

@@ -11,16 +11,16 @@ use crate::{
     job::{END_TXN, Job, KAFKA},
 };
 
-type Model = BTreeMap<String, BTreeMap<String, String>>;
+pub type Model = BTreeMap<String, BTreeMap<String, String>>;
 
-fn to_redis(partitions: i32) -> Result<Job> {
+pub fn to_redis(partitions: i32) -> Result<Job> {
     let mut job = Job::new(partitions, json!([]))?;
     job.pipeline["sinks"] = json!({"redis": {"key": "item:{}"}});
     Ok(job)
 }
 
 /// Writes upserts and tombstones, and applies them to the model.
-fn feed(job: &Job, random: &mut fastrand::Rng, model: &mut Model) -> Result<()> {
+pub fn feed(job: &Job, random: &mut fastrand::Rng, model: &mut Model) -> Result<()> {
     let record = |_| {
         let (id, column, value) = (random.u32(..200), random.choice(["a", "b"]).unwrap_or_default(), random.u32(..));
         let row = (value % 5 > 0).then(|| json!({column: value, "none": null}));
@@ -95,6 +95,26 @@ fn a_row_can_be_json_under_a_key_of_several_fields_and_never_one_of_weirs() -> R
     job.run_to_end()?;
     assert_eq!(job.redis.query::<String>(&["GET", "x y\r\nFLUSHALL:1.50"])?, good);
     assert_eq!(job.reasons()?.len(), 2);
+    Ok(())
+}
+
+#[test]
+fn two_rows_never_share_a_key_of_several_fields() -> Result<()> {
+    for by in [json!(["a", "b"]), json!(null)] {
+        let mut job = to_redis(1)?;
+        job.pipeline["sinks"] = json!({"redis": {"key": "item:{}:{}", "by": by}});
+        let (clear, unclear) = (json!({"a": "x", "b": "y:z"}), json!({"a": "x:y", "b": "z"}));
+        KAFKA.write(
+            &job.input,
+            [&clear, &unclear].map(|row| Record { key: Some(row.to_string().into()), ..Record::new(0, row) }),
+        )?;
+        job.run_to_end()?;
+        assert_eq!(json!(rows(&job.redis)?), json!({"x:y:z": clear}));
+        assert_eq!(job.reasons()?, [("rejected".into(), unclear.to_string())]);
+
+        job.pipeline["sinks"]["redis"]["key"] = "item:{}{}".into();
+        job.refuses(&["--until-end"], &["between each two `{}`"])?;
+    }
     Ok(())
 }
 

@@ -127,3 +127,21 @@ impl Redis {
         }
     }
 }
+
+impl Redis {
+    /// Adds a replica to the cluster of these primaries, for the first of them, and waits until it is in step.
+    pub fn start_replica(primaries: &[&Self]) -> Result<Self> {
+        let bus = free_port()?.to_string();
+        let replica =
+            Self::start_with("redis-server", free_port()?, None, &format!("cluster-enabled yes\ncluster-port {bus}"))?;
+        for primary in primaries {
+            primary.query::<()>(&["CLUSTER", "MEET", "127.0.0.1", &replica.port.to_string(), &bus])?;
+        }
+        let id: String = primaries[0].query(&["CLUSTER", "MYID"])?;
+        wait_for("the meeting", || Ok(replica.query::<()>(&["CLUSTER", "REPLICATE", &id]).ok()))?;
+        wait_for("the copy", || {
+            Ok(replica.query::<String>(&["INFO"])?.contains("master_link_status:up").then_some(()))
+        })?;
+        Ok(replica)
+    }
+}

@@ -8,11 +8,12 @@ use serde::Serialize;
 use weir_core::{
     checkpoint::CheckpointId,
     recovery::{InRedis, Recorded},
+    sink::Target,
 };
 use weir_engine::Host;
 use weir_io::{
     Fault,
-    redis::{Ledger, RedisLedger, Table},
+    redis::{Ledger, RedisLedger, SinkTable, Table},
     store::StateStore,
 };
 
@@ -74,6 +75,7 @@ pub fn examine(host: &Host, file: Option<&PipelineFile>) -> Vec<Finding> {
 
 const REDIS_REMEDIES: Remedies = &[
     ("no key like", "load the table's rows, or correct its `key`"),
+    ("maxmemory-policy", "run CONFIG SET maxmemory-policy noeviction, and put that in the server's settings"),
     ("NOPERM|permission", "give the Redis user what docs/security.md lists"),
     ("WRONGPASS|auth", "put the right user and password in the URL, as redis://USER:PASSWORD@HOST"),
     ("UnknownIssuer", "give --redis-ca the certificate of the authority that signed the server's"),
@@ -106,6 +108,11 @@ fn redis(host: &Host, file: Option<&PipelineFile>) -> Vec<Finding> {
         let tried = Table::in_redis(spec.clone(), &host.redis).and_then(|table| host.wait(table.try_lookup()));
         let tried = tried.map_err(|fault| format!("`{}`: {fault}", spec.name));
         findings.push(Finding::of("lookup table", tried.map(|()| format!("`{}` answers", spec.name)), REDIS_REMEDIES));
+    }
+    for sink in file.iter().flat_map(|file| &file.pipeline.sinks) {
+        let Target::Redis(redis) = &sink.target else { continue };
+        let tried = SinkTable::new(redis, &host.redis, &name, OWN_NAME).and_then(|table| host.wait(table.try_out()));
+        findings.push(Finding::of("redis sink", tried.map(|()| format!("{sink} will not be evicted")), REDIS_REMEDIES));
     }
     findings
 }

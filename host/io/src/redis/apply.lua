@@ -11,6 +11,11 @@ if ARGV[2] ~= '' then
   rows = rows - 1
 end
 
+-- Redis holds a script to `maxmemory` only at its first write, and lets a DEL pass. The row then replaces this.
+if rows > 0 then
+  redis.call('SET', KEYS[1], '', 'NX')
+end
+
 local at = 3
 for row = 1, rows do
   local key, kind, kept = KEYS[row], ARGV[at], {}

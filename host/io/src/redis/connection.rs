@@ -1,6 +1,6 @@
 //! One way to talk to a single server and to a cluster.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use futures_util::{FutureExt, future::try_join_all};
 use redis::{
@@ -31,6 +31,23 @@ pub async fn connect(server: &Client) -> RedisResult<MultiplexedConnection> {
     server.get_multiplexed_async_connection_with_config(&config()).await
 }
 
+/// The slots of each primary, by its host and port.
+pub type Shares = BTreeMap<(String, u16), Vec<RangeInclusive<u16>>>;
+
+/// From the reply to `CLUSTER SLOTS`.
+pub fn shares(slots: &[Value]) -> RedisResult<Shares> {
+    let (mut shares, number) = (Shares::new(), redis::from_redis_value_ref::<u16>);
+    for range in slots.iter().filter_map(Value::as_sequence) {
+        if let [first, last, primary, ..] = range
+            && let Some([host, port, ..]) = primary.as_sequence()
+        {
+            let primary = (redis::from_redis_value_ref(host)?, number(port)?);
+            shares.entry(primary).or_default().push(number(first)?..=number(last)?);
+        }
+    }
+    Ok(shares)
+}
+
 impl Connection {
     /// To the whole cluster, if the server is part of one. It also gives the servers that hold keys.
     pub async fn open(address: &Address, server: &Client) -> RedisResult<(Self, Vec<Client>)> {
@@ -39,17 +56,34 @@ impl Connection {
         let Value::Array(slots) = connection.req_packed_command(redis::cmd("CLUSTER").arg("SLOTS")).await? else {
             return Ok((Self::Server(connection), vec![server]));
         };
-        let mut primaries = BTreeSet::new();
-        for range in slots.iter().filter_map(Value::as_sequence) {
-            if let Some([host, port, ..]) = range.get(2).and_then(Value::as_sequence) {
-                primaries.insert((redis::from_redis_value_ref::<String>(host)?, redis::from_redis_value_ref(port)?));
-            }
-        }
-        let primaries = primaries.into_iter().map(|(host, port)| address.beside(info, host, port));
+        let primaries = shares(&slots)?.into_keys().map(|(host, port)| address.beside(info, host, port));
         let cluster = ClusterClient::builder([info.clone()]).retries(3);
         let cluster = address.tls.certificates(info).into_iter().fold(cluster, |cluster, own| cluster.certs(own));
         let cluster = cluster.connection_timeout(CONNECT_TIMEOUT).response_timeout(RESPONSE_TIMEOUT).build()?;
         Ok((Self::Cluster(cluster.get_async_connection().await?), primaries.collect::<RedisResult<_>>()?))
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        matches!(self, Self::Cluster(_))
+    }
+
+    /// In one round trip. A command's error is its reply.
+    pub async fn replies(&mut self, commands: impl IntoIterator<Item = Cmd>) -> RedisResult<Vec<Value>> {
+        let mut pipe = redis::pipe();
+        commands.into_iter().for_each(|command| _ = pipe.add_command(command));
+        pipe.ignore_errors().query_async(self).await
+    }
+
+    /// The replies to a pipeline, and to checks that run after it. In a cluster that takes a second round trip.
+    pub async fn checked(&mut self, mut pipe: Pipeline, checks: &[Cmd]) -> RedisResult<(Vec<Value>, Vec<Value>)> {
+        if self.is_cluster() {
+            let replies = pipe.ignore_errors().query_async(self).await?;
+            return Ok((replies, self.replies(checks.to_vec()).await?));
+        }
+        checks.iter().for_each(|check| _ = pipe.add_command(check.clone()));
+        let mut replies: Vec<Value> = pipe.ignore_errors().query_async(self).await?;
+        let checked = replies.split_off(replies.len() - checks.len());
+        Ok((replies, checked))
     }
 }
 

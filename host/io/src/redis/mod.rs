@@ -6,9 +6,12 @@ mod connection;
 mod foreign;
 mod invalidation;
 mod ledger;
+mod marks;
+mod primaries;
 mod rows;
 mod sink;
 mod table;
+mod tags;
 
 use std::{fmt, sync::Arc};
 
@@ -19,8 +22,9 @@ use connection::{CONNECT_TIMEOUT, Connection};
 pub use ledger::{Ledger, RedisLedger, supersedes};
 use redis::{Client, RedisResult};
 pub use rows::{Row, Unusable};
-pub use sink::{RowChange, SinkTable};
+pub use sink::{Position, RowChange, SinkTable};
 pub use table::Table;
+use tags::Tags;
 use tokio::sync::Mutex;
 
 use crate::{OrFault, Result};
@@ -32,6 +36,7 @@ const OWN_PREFIX: &str = "weir:{";
 pub struct Redis {
     address: Address,
     link: Mutex<Link>,
+    tags: Tags,
 }
 
 #[derive(Default)]
@@ -48,7 +53,7 @@ struct Link {
 impl Redis {
     /// Checks the URL. It does not connect yet.
     pub fn new(url: &str, tls: Tls) -> Result<Self> {
-        Ok(Self { address: Address::parse(url, tls)?, link: Mutex::default() })
+        Ok(Self { address: Address::parse(url, tls)?, link: Mutex::default(), tags: Tags::default() })
     }
 
     /// The one that a pipeline names, with the same certificates; or else this one.
@@ -98,7 +103,7 @@ impl Redis {
         loop {
             match Connection::open(&self.address, &servers[link.failures % servers.len()]).await {
                 Ok((connection, primaries)) => {
-                    if let Connection::Cluster(_) = connection {
+                    if connection.is_cluster() {
                         link.members.clone_from(&primaries);
                     }
                     (link.connection, link.primaries) = (Some(connection.clone()), primaries);

@@ -1,6 +1,6 @@
 //! Reads table rows from Redis, whatever type holds them.
 
-use redis::{Client, RedisResult, Value};
+use redis::{Client, Cmd, RedisResult, Value};
 use weir_formats::json;
 use weir_wit::{Cell, Kind};
 
@@ -71,21 +71,20 @@ impl Row {
 }
 
 /// One round trip, and a second for keys of the other type. Gives the rows, whether most were strings, and
-/// whether the witness existed after them.
+/// the replies to the checks, which run after all are read.
 pub async fn read_rows(
     mut connection: Connection,
     keys: &[Vec<u8>],
     strings: bool,
-    witness: Option<&[u8]>,
-) -> RedisResult<(Vec<Row>, bool, bool)> {
+    checks: &[Cmd],
+) -> RedisResult<(Vec<Row>, bool, Vec<Value>)> {
     let mut rows: Vec<Row> = keys.iter().map(|_| Row::Unusable(Unusable::WrongType)).collect();
-    let (mut unread, mut switch, mut witnessed): (Vec<usize>, _, _) = ((0..keys.len()).collect(), false, false);
+    let (mut unread, mut switch, mut checked): (Vec<usize>, _, _) = ((0..keys.len()).collect(), false, Vec::new());
     for as_strings in [strings, !strings] {
         let mut pipe = redis::pipe();
         unread.iter().for_each(|&index| _ = pipe.cmd(if as_strings { "GET" } else { "HGETALL" }).arg(&keys[index]));
-        witness.inspect(|witness| _ = pipe.cmd("EXISTS").arg(witness));
-        let mut replies: Vec<Value> = pipe.ignore_errors().query_async(&mut connection).await?;
-        witnessed = witness.is_some() && replies.pop() == Some(Value::Int(1));
+        let replies;
+        (replies, checked) = connection.checked(pipe, checks).await?;
         let mut found = 0;
         for (index, reply) in std::mem::take(&mut unread).into_iter().zip(replies) {
             rows[index] = match reply {
@@ -104,7 +103,7 @@ pub async fn read_rows(
             break;
         }
     }
-    Ok((rows, strings != switch, witnessed))
+    Ok((rows, strings != switch, checked))
 }
 
 /// Any key that fits the pattern and is not Weir's own.

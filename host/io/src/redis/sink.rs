@@ -11,7 +11,12 @@ use serde_json::{Value, json};
 use weir_core::{checkpoint::Offset, sink::RedisSink};
 use weir_formats::json;
 
-use super::{Connection, OWN_PREFIX, Redis};
+use super::{
+    Connection, OWN_PREFIX, Redis,
+    marks::{Mark, Marks},
+    primaries::Primaries,
+    tags::FIRST_TAG,
+};
 use crate::{Fault, Result};
 
 const FORMAT: u64 = 1;
@@ -62,7 +67,10 @@ impl RowChange {
 pub struct SinkTable {
     redis: Arc<Redis>,
     as_json: bool,
-    /// Holds the format, the topic's id, and the next offset to apply.
+    pattern: String,
+    /// Its field among the marks.
+    name: String,
+    /// Holds the format, the topic's id, a cluster's history, and the next offset to apply.
     position_key: String,
     script: Script,
 }
@@ -71,8 +79,24 @@ pub struct SinkTable {
 pub struct Position {
     /// As Redis has it.
     text: String,
-    topic_id: String,
-    pub offset: Offset,
+    /// What stands before the offset in one that is right.
+    prefix: String,
+    /// None if Redis may have lost rows, or has them from an earlier topic of the name.
+    offset: Option<Offset>,
+    mark: Option<Mark>,
+    /// Each primary that should have that mark has the same.
+    marks_agree: bool,
+}
+
+impl Position {
+    /// The next to apply.
+    pub fn offset(&self) -> Offset {
+        self.offset.unwrap_or_default()
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.offset.is_none()
+    }
 }
 
 impl SinkTable {
@@ -81,24 +105,82 @@ impl SinkTable {
         Ok(Self {
             redis: hosts.or_named(sink.url.as_deref())?,
             as_json: sink.as_json,
+            pattern: sink.key.parts.join("{}"),
+            name: format!("{pipeline}:{topic}"),
             position_key: format!("{OWN_PREFIX}{pipeline}}}:applied:{topic}"),
             script: Script::new(include_str!("apply.lua")),
         })
     }
 
-    /// The beginning, if Redis has lost the table or has it from an earlier topic of the name.
+    /// Whether its servers would keep rows. It writes nothing.
+    pub async fn try_out(&self) -> Result<()> {
+        Primaries::ask(&self.redis).await?.eviction.map_or(Ok(()), Err)
+    }
+
+    /// One server keeps or loses the position together with the rows. A cluster's primaries each have a replica and a disk
+    /// of their own, so there it holds only while they are the same, and each has its mark.
     pub async fn position(&self, topic_id: &str) -> Result<Position> {
-        let get = redis::cmd("GET").arg(&self.position_key).take();
-        let text: Option<String> =
-            self.redis.run(async |mut connection| get.query_async(&mut connection).await).await?;
-        let text = text.unwrap_or_default();
-        let offset = text.strip_prefix(&format!("{FORMAT} {topic_id} ")).and_then(|offset| offset.parse().ok());
-        Ok(Position { offset: Offset(offset.unwrap_or(0)), topic_id: topic_id.to_owned(), text })
+        let Primaries { history, eviction } = Primaries::ask(&self.redis).await?;
+        let prefix = format!("{FORMAT} {topic_id} {}", history.map(|history| history + " ").unwrap_or_default());
+        // In the reverse of the order of `begin`, so that no new mark is seen with an old position.
+        let read = async |mut connection: Connection| {
+            let mut marks = Marks::read(&mut connection, &[FIRST_TAG]).await?;
+            if let Some(tags) = marks.of(&self.name).map(|mark| mark.tags.clone()).filter(|tags| tags.len() > 1) {
+                marks = Marks::read(&mut connection, &tags).await?;
+            }
+            let text: Option<String> = redis::cmd("GET").arg(&self.position_key).query_async(&mut connection).await?;
+            Ok((marks, text.unwrap_or_default(), connection.is_cluster()))
+        };
+        let (marks, text, is_cluster) = self.redis.run(read).await?;
+        let mark = marks.of(&self.name);
+        let is_of_fill =
+            |first: &Mark| marks.copies(&self.name).all(|own| own.is_some_and(|own| own.fill == first.fill));
+        let is_kept = mark.map_or(!is_cluster, is_of_fill);
+        let offset = text.strip_prefix(&prefix).filter(|_| is_kept).and_then(|offset| offset.parse().ok()).map(Offset);
+        let marks_agree = marks.copies(&self.name).all(|own| own == mark);
+        let mut position = Position { text, prefix, offset, mark: mark.cloned(), marks_agree };
+        let Some(eviction) = eviction else { return Ok(position) };
+        // Any row may be gone by the time that the policy is mended.
+        self.begin(&mut position).await.and(Err(eviction))
+    }
+
+    /// Goes back to the topic's beginning, and has lookups wait.
+    pub async fn begin(&self, position: &mut Position) -> Result<()> {
+        let text = format!("{}0", position.prefix);
+        let begin = async |mut connection: Connection| {
+            redis::cmd("SET").arg(&self.position_key).arg(&text).exec_async(&mut connection).await?;
+            let mark = self.mark(None, false, self.redis.tags.get(&mut connection).await?);
+            mark.put(&mut connection, &self.name, &[]).await.map(|_| mark)
+        };
+        let mark = self.redis.run(begin).await?;
+        (position.text, position.offset, position.mark, position.marks_agree) =
+            (text, Some(Offset(0)), Some(mark), true);
+        Ok(())
+    }
+
+    /// Lets lookups go on. It fails if a mark has been lost since the position was read.
+    pub async fn declare_whole(&self, position: &Position) -> Result<()> {
+        let old = position.mark.as_ref();
+        let declare = async |mut connection: Connection| {
+            let mark = self.mark(old, true, self.redis.tags.get(&mut connection).await?);
+            if position.marks_agree && old == Some(&mark) {
+                return Ok(true);
+            }
+            mark.put(&mut connection, &self.name, old.map_or(&[][..], |old| &old.tags)).await
+        };
+        let lost = || Fault::passing(format_args!("the mark of `{}` has changed in {}", self.name, self.redis));
+        self.redis.run(declare).await?.then_some(()).ok_or_else(lost)
+    }
+
+    /// Of the same fill as `old`, or else of a new one.
+    fn mark(&self, old: Option<&Mark>, is_whole: bool, tags: Vec<u32>) -> Mark {
+        let fill = old.map_or_else(|| format!("{:016x}", fastrand::u64(..)), |old| old.fill.clone());
+        Mark { fill, is_whole, tags, pattern: self.pattern.clone() }
     }
 
     /// Applies the changes that lie between the position and `next`. It fails if someone else has moved the position.
     pub async fn apply(&self, position: &mut Position, changes: &[RowChange], next: Offset) -> Result<()> {
-        let text = format!("{FORMAT} {} {next}", position.topic_id);
+        let text = format!("{}{next}", position.prefix);
         let call = |changes: &[&RowChange], next: &str| {
             let mut call = self.script.prepare_invoke();
             call.arg(&position.text).arg(next);
@@ -107,7 +189,7 @@ impl SinkTable {
             call
         };
         let apply = async |mut connection: Connection| {
-            if let Connection::Server(_) = connection {
+            if !connection.is_cluster() {
                 return call(&Vec::from_iter(changes), &text).invoke_async(&mut connection).await;
             }
             // No script spans a cluster's slots. If these were stale, the table is applied again from its beginning.
@@ -127,7 +209,7 @@ impl SinkTable {
         if !self.redis.run(apply).await? {
             return Err(Fault::passing(format_args!("the key {} has changed in {}", self.position_key, self.redis)));
         }
-        (position.text, position.offset) = (text, next);
+        (position.text, position.offset) = (text, Some(next));
         Ok(())
     }
 }

@@ -1,17 +1,20 @@
 //! Lookup tables: rows in Redis behind a bounded cache, or rows from a file.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Mutex, Once, RwLock},
     time::{Duration, Instant},
 };
 
+use redis::Value;
 use weir_core::pipeline;
 use weir_wit::Cell;
 
 use super::{
-    Redis,
+    Connection, Redis,
     cache::{Cache, Keys},
     invalidation,
+    marks::Marks,
     rows::{Row, any_key, read_rows},
 };
 use crate::{Fault, OrFault, Result, outage::Outage};
@@ -36,6 +39,8 @@ struct Learned {
     strings: bool,
     /// A key of the table. While it exists the table is not empty, and so a miss is a miss.
     witness: Option<Vec<u8>>,
+    /// For each sink that keeps the table, the fill that was last seen whole. While that stays, so does the table.
+    fills: BTreeMap<String, String>,
 }
 
 impl Table {
@@ -141,11 +146,20 @@ impl Table {
 
     async fn try_fetch(&self, table: &RedisRows, keys: &[Vec<u8>]) -> Result<Vec<Row>> {
         loop {
-            let Learned { strings, witness } = table.learn(|learned| learned.clone());
-            let read = table.redis.run(|connection| read_rows(connection, keys, strings, witness.as_deref()));
-            let (rows, strings, witnessed) = read.await?;
+            let before = table.learn(|learned| learned.clone());
+            let (rows, witnessed, marks) = table.read(keys, &before).await?;
+            let fills = marks.fills(&self.spec.key_parts).map_err(|sink| {
+                Fault::passing(format_args!(
+                    "the sink `{sink}` has yet to write all its rows to {}. Its pipeline must run; if that is gone for \
+                     good, delete that field of each hash weir:{{*}}:tables",
+                    table.redis
+                ))
+            })?;
+            if fills != before.fills {
+                table.learn(|learned| learned.fills = fills);
+                continue;
+            }
             let hit = keys.iter().zip(&rows).find(|(_, row)| **row != Row::Missing).map(|(key, _)| key.clone());
-            table.learn(|learned| learned.strings = strings);
             if witnessed {
                 return Ok(rows);
             }
@@ -173,6 +187,20 @@ impl Table {
 }
 
 impl RedisRows {
+    /// The rows; and as they were after those, whether the witness existed, and the sinks' marks.
+    async fn read(&self, keys: &[Vec<u8>], learned: &Learned) -> Result<(Vec<Row>, bool, Marks)> {
+        let read = async |mut connection: Connection| {
+            let tags = self.redis.tags.get(&mut connection).await?;
+            let exists = learned.witness.as_ref().map(|witness| redis::cmd("EXISTS").arg(witness).take());
+            let checks: Vec<_> = Marks::questions(&tags).chain(exists).collect();
+            let (rows, strings, mut checked) = read_rows(connection, keys, learned.strings, &checks).await?;
+            self.learn(|learned| learned.strings = strings);
+            let witnessed = checked.split_off(tags.len()) == [Value::Int(1)];
+            Ok((rows, witnessed, Marks::from_replies(&tags, checked)?))
+        };
+        self.redis.run(read).await
+    }
+
     fn learn<T>(&self, update: impl FnOnce(&mut Learned) -> T) -> T {
         update(&mut self.learned.lock().expect("no holder panics"))
     }
