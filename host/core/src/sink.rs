@@ -80,6 +80,16 @@ impl Template {
         between.and_then(|rest| inner.iter().try_fold(rest, |rest, part| Some(rest.split_once(&**part)?.1))).is_some()
     }
 
+    /// The first separator that would be found within the value before it. Other values could then make the same text.
+    pub fn unclear_separator(&self, values: &[impl AsRef<[u8]>]) -> Option<&str> {
+        let [_, separators @ .., _] = &self.parts[..] else { return None };
+        let is_early = |(separator, value): &(&String, &[u8])| {
+            let separator = separator.as_bytes();
+            (0..value.len()).any(|at| value[at..].iter().chain(separator).take(separator.len()).eq(separator))
+        };
+        separators.iter().zip(values.iter().map(AsRef::as_ref)).find(is_early).map(|(separator, _)| &**separator)
+    }
+
     /// Appends it with these values of its fields.
     pub fn fill(&self, values: impl IntoIterator<Item: AsRef<[u8]>>, out: &mut Vec<u8>) {
         out.extend_from_slice(self.parts[0].as_bytes());
@@ -116,5 +126,28 @@ impl std::fmt::Display for Sink {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(self.place().as_deref().or(self.topic.as_deref()).unwrap_or("nowhere"))?;
         self.from.iter().try_for_each(|from| write!(f, " (from {from})"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn no_two_lists_of_values_with_clear_separators_make_the_same_text() {
+        let texts = ["", "a", ":", "a:", ":a", "::", "a:a", "a::"];
+        for separator in [":", "::", ":a:"] {
+            let template =
+                Template { parts: ["k", separator, separator, ":"].map(String::from).into(), fields: Vec::new() };
+            let mut made = HashSet::new();
+            for values in (0..512).map(|index| [index % 8, index / 8 % 8, index / 64].map(|place| texts[place])) {
+                let mut text = Vec::new();
+                template.fill(values, &mut text);
+                assert!(template.unclear_separator(&values).is_some() || made.insert(text), "{values:?}");
+            }
+            assert_eq!(template.unclear_separator(&["a", "", "a::a:"]), None);
+        }
     }
 }

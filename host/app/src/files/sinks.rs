@@ -61,7 +61,12 @@ fn kafka(setting: Setting, document: &Document) -> Result<(String, Target)> {
 
 fn redis(setting: Setting, pipeline: &str) -> Result<(String, Target)> {
     let keys = setting.keys(&["key", "by", "url", "type", "topic"])?;
-    let parts = keys.required("key", key_pattern)?;
+    let parts = keys.required("key", |key| match key_pattern(key.clone())? {
+        parts if parts[1..parts.len() - 1].iter().any(String::is_empty) => {
+            Err(key.mistake("put some text, such as `:`, between each two `{}`, or two rows could have the same key"))
+        }
+        parts => Ok(parts),
+    })?;
     let fields = keys.or("by", Vec::new(), |by| match by.one_or_more(field)? {
         fields if fields.len() == parts.len() - 1 => Ok(fields),
         fields => Err(by.mistake(format!("the key has {} `{{}}`, but this has {}", parts.len() - 1, fields.len()))),

@@ -35,7 +35,12 @@ impl Packing<'_> {
         let key = if redis.key.fields.is_empty() {
             self.by_kafka_key(redis, record)?
         } else {
-            self.fill(sink, &redis.key, record)?
+            let key = self.fill(sink, &redis.key, record)?;
+            if redis.key.fields.len() > 1 {
+                let cells = sink.columns.iter().map(|&column| self.batch.cell(record, column).bytes);
+                check_separators(redis, &Vec::from_iter(cells))?;
+            }
+            key
         };
         let (row, mut kept) = (self.batch.arena.bytes(value).map(json::without_bom), Vec::new());
         if let Some(row) = row {
@@ -77,7 +82,21 @@ impl Packing<'_> {
                 ),
             ));
         }
-        redis.key.fill(parts.into_iter().flatten(), &mut text);
+        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        check_separators(redis, &parts)?;
+        redis.key.fill(parts, &mut text);
         Ok(text)
     }
+}
+
+/// Two rows must not share a key, as (`x:y`, `z`) and (`x`, `y:z`) would in `{}:{}`.
+fn check_separators(redis: &RedisSink, values: &[impl AsRef<[u8]>]) -> Result<(), Refusal> {
+    let Some(separator) = redis.key.unclear_separator(values) else { return Ok(()) };
+    let advice = "Put other text between the `{}` of the sink's `key`, or have that field last";
+    Err((
+        "rejected",
+        format!(
+            "a field of its key in Redis has the `{separator}` that follows it there, so another row could have the same key. {advice}"
+        ),
+    ))
 }
