@@ -132,7 +132,7 @@ fn a_flood_commits_none_of_its_dead_letters() -> Result<()> {
     let mut job = Job::new(1, json!([]))?;
     job.pipeline["checkpoint"] = json!({"interval": "1ms"});
     job.write(0, (0..3000).map(|line| format!("line {line}")))?;
-    job.refuses(&["--until-end"], &["the first 1000 records are all bad", "line 999", "`source.format`"])?;
+    job.refuses(&["--until-end"], &["the first 1000 records are all bad", "`source.format`"])?;
     assert_eq!(job.dead_letters()?, []);
     job.pipeline["source"]["format"] = json!("raw");
     job.run_to_end()?;

@@ -16,7 +16,10 @@ mod signals;
 mod summary;
 mod watch;
 
-use std::{io::Write, process::ExitCode};
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{change, check, control, dlq, help_files, offsets, plugin, run, savepoint, status, try_file};
@@ -84,6 +87,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    // Anything but a terminal may be a log. The other two print records anyway.
+    let shows_records = std::io::stderr().is_terminal() || matches!(cli.command, Command::Try(_) | Command::Plugin(_));
     let outcome = settings::Settings::new(cli.host).and_then(|settings| {
         log::start(settings.log_level.into(), settings.log_format);
         let settings = &settings;
@@ -112,9 +117,11 @@ fn main() -> ExitCode {
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
+        let message = format!("{error:#}");
+        let message = if shows_records { message } else { log::without_quotes(&message) };
         match log::is_json() {
-            false => _ = writeln!(std::io::stderr(), "error: {}", commands::printable_lines(&format!("{error:#}"))),
-            true => tracing::error!("{error:#}"),
+            false => _ = writeln!(std::io::stderr(), "error: {}", commands::printable_lines(&message)),
+            true => tracing::error!("{message}"),
         }
     }
     ExitCode::FAILURE

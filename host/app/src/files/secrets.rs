@@ -49,24 +49,14 @@ pub struct Secrets {
 impl Secrets {
     /// Also gives the file's text with the passwords that are written out in URLs masked.
     pub fn new(access: Access, text: &str) -> (Self, String) {
-        let (mut values, mut parts) = (Vec::new(), Vec::new());
-        for (index, part) in text.split("://").enumerate() {
-            let url = part
-                .split(|character: char| character.is_whitespace() || character == '/')
-                .next()
-                .filter(|_| index > 0);
-            let login = url.and_then(|url| url.rsplit_once('@')).and_then(|(login, _)| login.split_once(':'));
-            parts.push(
-                match login
-                    .filter(|(user, password)| !user.contains("${") && !password.contains("${") && !password.is_empty())
-                {
-                    Some((user, password)) => {
-                        values.push((password.to_owned(), MASK.to_owned()));
-                        format!("{user}:{MASK}{}", &part[user.len() + 1 + password.len()..])
-                    }
-                    None => part.to_owned(),
-                },
-            );
+        let (mut values, mut parts, mut before) = (Vec::new(), Vec::new(), None);
+        for part in text.split("://") {
+            let logins = before.replace(part).map(|before| logins(before, part)).unwrap_or_default();
+            values.extend(logins.iter().map(|&(_, password)| (password.to_owned(), MASK.to_owned())));
+            parts.push(match logins.first() {
+                Some((user, password)) => format!("{user}:{MASK}{}", &part[user.len() + 1 + password.len()..]),
+                None => part.to_owned(),
+            });
         }
         let text = parts.join("://");
         let mut parts = text.split(SENTINEL_PASSWORD);
@@ -147,6 +137,28 @@ impl Secrets {
     }
 }
 
+/// Each user and password that a URL may be meant to have, the longest first, from the text around its `://`. A password
+/// may have characters that should have been escaped, and so make the URL a mistake, which is then shown.
+fn logins<'a>(before: &str, after: &'a str) -> Vec<(&'a str, &'a str)> {
+    let outside = before.trim_end_matches(|own: char| own.is_ascii_alphanumeric() || own == '+');
+    let (scheme, quote) = (&before[outside.len()..], outside.chars().last().filter(|own| "\"'".contains(*own)));
+    let until = |is_end: &dyn Fn(char) -> bool| after.split(is_end).next().unwrap_or_default();
+    let authority = until(&|own| own.is_whitespace() || own == '/');
+    let whole = until(&|own| quote.map_or(own.is_whitespace(), |quote| own == quote || own == '\n'));
+    // In any but Redis's, an `@` after a host and a port is the path's.
+    let has_port =
+        authority.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    let whole =
+        whole.split(SENTINEL_PASSWORD).next().filter(|_| !has_port || scheme.to_lowercase().starts_with("redis"));
+    let login = |url: &'a str| url.rsplit_once('@')?.0.split_once(':');
+    let mut logins: Vec<_> = whole.into_iter().chain([authority]).filter_map(login).collect();
+    logins.retain(|(user, password)| {
+        !user.contains('/') && !user.contains("${") && !password.contains("${") && !password.is_empty()
+    });
+    logins.sort_by_key(|(_, password)| std::cmp::Reverse(password.len()));
+    logins
+}
+
 /// Whether the setting at this path is a catalog's secret, and its text is no reference to one.
 pub fn is_written_secret(path: &[String], text: &str) -> bool {
     let key = path.iter().position(|name| name == "catalog").map(|at| path[at + 1..].join("."));
@@ -170,4 +182,35 @@ pub fn mask(key: &str, text: &str) -> String {
         false => text.to_owned(),
     };
     Secrets::new(Access::Unresolved, &text).1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn masked(text: &str) -> String {
+        Secrets::new(Access::Unresolved, text).1
+    }
+
+    #[test]
+    fn a_password_is_masked_whatever_characters_it_has() {
+        for password in ["hun/ter2", "12/34", "p@ss/w@rd", "a?b#c", "it's", "a\\\"b", "two words"] {
+            assert_eq!(
+                masked(&format!(r#"{{"url":"redis://me:{password}@a:1/0","to":"b@c"}}"#)),
+                r#"{"url":"redis://me:***@a:1/0","to":"b@c"}"#
+            );
+        }
+        assert_eq!(masked("uri: postgres://me:hun/ter2@a/b # c@d"), "uri: postgres://me:***@a/b # c@d");
+        assert_eq!(
+            masked("redis+sentinel://a:1/main?sentinel_password=b@c"),
+            "redis+sentinel://a:1/main?sentinel_password=***"
+        );
+    }
+
+    #[test]
+    fn a_url_with_no_password_stays_as_it_is() {
+        for text in ["http://a:80/b@c", "s3://a/b:c@d", "{url: 'redis://a:1/0',to: b@c}", "redis://:${env:A}@b/0"] {
+            assert_eq!(masked(text), text);
+        }
+    }
 }

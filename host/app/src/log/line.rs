@@ -37,7 +37,8 @@ impl Line {
     }
 }
 
-fn without_quotes(message: &str) -> String {
+/// Without the contents of records.
+pub fn without_quotes(message: &str) -> String {
     let mut parts = message.split(QUOTE);
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |kept, quote| match quote.find('\n') {

@@ -13,7 +13,7 @@ use std::{
 };
 
 use floods::Floods;
-pub use line::Line;
+pub use line::{Line, without_quotes};
 use tracing::{Event, Id, level_filters::LevelFilter, span::Attributes};
 use tracing_subscriber::{Layer, Registry, filter::Targets, layer::Context, prelude::*, registry::LookupSpan, reload};
 use weir_core::Millis;

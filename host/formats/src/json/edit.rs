@@ -60,7 +60,8 @@ impl Editor {
     }
 }
 
-/// Appends valid `json` with the field at `path` set to `value`, or removed if that is missing.
+/// Appends valid `json` with the field at `path` set to `value`, or removed if that is missing. Of a name on the path
+/// that is repeated only the last stays, since the others could show what the edit hides.
 pub fn set(json: &[u8], path: &[Name], value: Cell, out: &mut Vec<u8>) -> Result<(), String> {
     let Some((name, rest)) = path.split_first() else { return json::write(value, out) };
     let removing = value.kind == Kind::Missing;
@@ -85,9 +86,14 @@ pub fn set(json: &[u8], path: &[Name], value: Cell, out: &mut Vec<u8>) -> Result
             out.push(b'}');
         }
         Some(_) if removing && rest.is_empty() => {
-            remove_all(object, &name.text, out).map_err(|error| error.to_string())?
+            remove_before(object, &name.text, object.len(), out).map_err(|error| error.to_string())?
         }
-        Some(old) => {
+        Some((last, true)) => {
+            let mut single = Vec::with_capacity(object.len());
+            remove_before(object, &name.text, last.start, &mut single).map_err(|error| error.to_string())?;
+            set(&single, path, value, out)?;
+        }
+        Some((old, false)) => {
             out.extend_from_slice(&object[..old.start]);
             set(&object[old.clone()], rest, value, out)?;
             out.extend_from_slice(&object[old.end..]);
@@ -96,22 +102,27 @@ pub fn set(json: &[u8], path: &[Name], value: Cell, out: &mut Vec<u8>) -> Result
     Ok(())
 }
 
-/// The value of the object's last member of this name.
+/// The value of the object's last member of this name, and whether it has others.
 #[inline]
-fn find(object: &[u8], name: &Name) -> Result<Option<Range<usize>>, Invalid> {
+fn find(object: &[u8], name: &Name) -> Result<Option<(Range<usize>, bool)>, Invalid> {
     // Most edits add a field, and its absence shows without parsing: no `"name"`, and no escape that could spell it.
     if name.quoted.find(object).is_none() && memchr::memchr(b'\\', object).is_none() {
         return Ok(None);
     }
     let mut found = None;
-    each_member(object, &name.text, |is_named, _, value| found = if is_named { Some(value) } else { found.take() })?;
+    each_member(object, &name.text, |is_named, _, value| {
+        if is_named {
+            found = Some((value, found.is_some()));
+        }
+    })?;
     Ok(found)
 }
 
-fn remove_all(object: &[u8], name: &str, out: &mut Vec<u8>) -> Result<(), Invalid> {
+/// Appends the object without the members of this name whose values start before `end`.
+fn remove_before(object: &[u8], name: &str, end: usize, out: &mut Vec<u8>) -> Result<(), Invalid> {
     let mut separator = b'{';
     each_member(object, name, |is_named, start, value| {
-        if !is_named {
+        if !is_named || value.start >= end {
             out.push(std::mem::replace(&mut separator, b','));
             out.extend_from_slice(&object[start..value.end]);
         }
