@@ -284,3 +284,24 @@ fn an_edited_record_that_its_schema_refuses_is_replayed_once_that_is_mended() ->
     assert_eq!(job.confluent(&["read", "avro", &job.output])?[0]["running"], json!({"total": 4.5}));
     Ok(())
 }
+
+#[test]
+fn a_changed_protobuf_record_loses_an_unknown_field_only_to_a_schema_that_the_sink_is_given() -> Result<()> {
+    let mut job = Job::new(1, json!([{"id": "t", "plugin": "transform", "config": {"steps": [{"set": {"n": 2}}]}}]))?;
+    let schema = r#"syntax = "proto3";
+        message M { message Part { int32 n = 1; } int32 n = 1; repeated Part list = 2; map<int32, Part> map = 3; }"#;
+    fs::write(job.path("m.proto"), schema)?;
+    job.pipeline["source"] = json!({"topics": job.input, "format": "protobuf", "schema": "m.proto", "message": "M"});
+    // None, and then a field 9 at the top, in a list and in a map.
+    let known = [8_u8, 1, 18, 2, 8, 1, 26, 6, 8, 1, 18, 2, 8, 1];
+    write(&job, [&known[..], &[8, 1, 72, 1], &[18, 2, 72, 1], &[26, 6, 8, 1, 18, 2, 72, 1]].map(Vec::from))?;
+    job.run_to_end()?;
+    assert_eq!(KAFKA.read(&job.output)?[0].value, Some([&[8, 2], &known[2..]].concat()));
+    assert_eq!(Vec::from_iter(messages(&job)?.iter().map(|message| message.contains("lose a field 9"))), [true; 3]);
+
+    job.rename("given");
+    job.pipeline["sinks"][0]["kafka"] = json!({"topic": job.output, "schema": "m.proto", "message": "M"});
+    job.run_to_end()?;
+    assert_eq!((job.results()?.len(), job.reasons()?), (4, vec![]));
+    Ok(())
+}

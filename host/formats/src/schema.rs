@@ -10,7 +10,12 @@ use crate::{
     json::{Invalid, Json},
     protobuf, scalar,
 };
-pub use crate::{connect::name as connect_name, derive::Deriving, protobuf::imports, scalar::Fit};
+pub use crate::{
+    connect::name as connect_name,
+    derive::Deriving,
+    protobuf::{imports, unknown_field},
+    scalar::Fit,
+};
 
 /// Which of a Protobuf file's messages is meant.
 #[derive(Clone, Copy)]

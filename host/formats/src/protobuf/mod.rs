@@ -7,6 +7,7 @@ mod files;
 mod print;
 mod read;
 mod schema;
+mod unknown;
 mod write;
 
 pub use files::imports;
@@ -14,6 +15,7 @@ pub use print::print;
 use prost_reflect::{DescriptorPool, MessageDescriptor};
 pub use read::{pick, to_json};
 pub use schema::parse;
+pub use unknown::unknown_field;
 use weir_core::schema::{Integer, Meaning, Node, Shape, Wire};
 pub use write::encode;
 

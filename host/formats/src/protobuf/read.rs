@@ -37,12 +37,12 @@ pub fn pick<'t>(
 
 /// One occurrence of a field.
 #[derive(Clone, Copy, Default)]
-struct Raw<'a> {
+pub(super) struct Raw<'a> {
     /// Its number, and later its place among the message's members.
-    field: u32,
+    pub field: u32,
     wire_type: u8,
     number: u64,
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
 }
 
 type Fields<'a> = smallvec::SmallVec<Raw<'a>, 12>;
@@ -53,7 +53,7 @@ impl<'a> Raw<'a> {
     }
 
     #[inline(always)]
-    fn next(rest: &mut &'a [u8]) -> Result<Self> {
+    pub fn next(rest: &mut &'a [u8]) -> Result<Self> {
         let tag =
             u32::try_from(varint::read(rest)?).ok().filter(|tag| tag >> 3 > 0).ok_or("a field has no valid number")?;
         Ok(Self { field: tag >> 3, ..Self::untagged(u64::from(tag & 7), rest)? })

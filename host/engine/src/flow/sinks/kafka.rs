@@ -7,7 +7,7 @@ use weir_core::{
     format::{Form, Format, Framing, Language, Side},
     sink::KafkaSink,
 };
-use weir_formats::{debezium, frame, json, unpack};
+use weir_formats::{debezium, frame, json, schema::unknown_field, unpack};
 use weir_io::{Fault, Result};
 use weir_wit::{Cell, Kind, change::Op};
 
@@ -165,6 +165,18 @@ impl Packing<'_> {
             self.batch.records[record as usize].value,
             part.schema.map(|index| (index, &self.batch.schemas[usize::from(index)])),
         );
+        // A schema that the sink is given says which fields are meant to be written.
+        if let Some((_, schema)) = schema.filter(|(_, schema)| schema.language == Language::Protobuf)
+            && format == Format::Protobuf
+            && sink.schemas[Side::Value as usize].is_none()
+            && let Some(number) = unknown_field(schema, self.batch.arena.get(part.body).bytes)
+        {
+            let advice = "Add it to the source's schema, or give the sink a `schema` to leave it out";
+            return Err((
+                "encode",
+                format!("it was changed, and would lose a field {number} that its schema lacks. {advice}"),
+            ));
+        }
         let mut hint = schema.map(|(index, schema)| (index, schema.root));
         let is_wrapped = schema.is_some_and(|(_, schema)| schema.language == Language::Connect);
         if !format.is_debezium() && form.read_op.is_some() {
