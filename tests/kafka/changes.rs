@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use weir_rig::{
     debezium::{Capture, Converter, Database},
     kafka::Record,
+    lake::Lake,
     redis::Redis,
 };
 
@@ -156,5 +157,29 @@ fn a_truncate_stops_a_sink_of_rows_until_it_is_set_aside() -> Result<()> {
     assert_eq!(rows(&job.redis)?, Rows::new());
     job.start(&["--until-end", "--dead-letter", &address])?.succeeds()?;
     assert_eq!(Vec::from_iter(rows(&job.redis)?.into_keys()), ["1"]);
+    Ok(())
+}
+
+#[test]
+fn a_change_that_a_sink_refuses_is_counted_and_its_row_is_mended_by_the_next() -> Result<()> {
+    let mut job = Job::new(1, json!([]))?;
+    let lake = Lake::in_folder(&job.path("lake"));
+    (job.pipeline["source"]["format"], job.pipeline["sinks"]) = (
+        "debezium-json".into(),
+        json!([lake.sink(json!({"mode": "upsert", "key": "id"})), {"redis": {"key": "item:{}", "by": "id"}}]),
+    );
+    let change = |op, amount: Value| json!({"op": op, "after": {"id": 1, "amount": amount}});
+    let amounts = || anyhow::Ok((lake.rows()?[0]["amount"].to_string(), rows(&job.redis)?["1"]["amount"].clone()));
+    job.write(0, [change("c", json!(5))])?;
+    job.run_to_end()?;
+    job.write(0, [change("u", json!(5.5))])?;
+    assert_mentions(&job.run_to_end()?, &["1 read", "(1 column)"]);
+    let dead = job.dead_letters()?;
+    assert_eq!(Vec::from_iter(dead.iter().map(Record::text)), [change("u", json!(5.5)).to_string()]);
+    assert_eq!((dead[0].header("weir.op"), amounts()?), (Some("u".into()), ("5".into(), "5".into())));
+
+    job.write(0, [change("u", json!(6))])?;
+    job.run_to_end()?;
+    assert_eq!(amounts()?, ("6".into(), "6".into()));
     Ok(())
 }

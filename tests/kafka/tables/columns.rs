@@ -9,8 +9,8 @@ use weir_rig::{
     lake::Lake,
 };
 
-use super::{by_id, ids, job, messages};
-use crate::job::assert_mentions;
+use super::{by_id, ids, job, messages, write_ids};
+use crate::{job::assert_mentions, serve::Host};
 
 #[test]
 fn a_new_field_at_any_depth_is_added_and_a_misfit_is_a_dead_letter_for_every_sink() -> Result<()> {
@@ -198,6 +198,33 @@ fn an_existing_table_keeps_its_columns_if_told_to_and_times_are_read_as_people_s
     let messages = messages(&job)?;
     assert_eq!(messages.len(), bad.len(), "{messages:?}");
     messages.iter().zip(bad).for_each(|(message, (_, words))| assert_mentions(message, &[words]));
+    Ok(())
+}
+
+#[test]
+fn a_table_that_keeps_its_columns_takes_no_new_field_at_any_depth() -> Result<()> {
+    let schema = json!({"id": "long", "to": "struct<city: string>", "lines": "list<struct<n: long>>"});
+    let (job, lake) = job(json!({"evolve": false, "schema": schema}))?;
+    let good = json!({"id": 1, "to": {"city": "Oslo"}, "lines": [{"n": 1}]});
+    let bad = [json!({"id": 2, "to": {"city": "Rome", "zip": "1"}}), json!({"id": 3, "lines": [{"n": 1, "tag": "a"}]})];
+    job.write(0, bad.iter().chain([&good]))?;
+    job.run_to_end()?;
+    assert_eq!((lake.describe()?["columns"].take(), lake.rows()?), (schema, vec![good]));
+    let messages = messages(&job)?;
+    assert_eq!(messages.len(), bad.len(), "{messages:?}");
+    messages.iter().zip(["zip", "tag"]).for_each(|(message, name)| assert_mentions(message, &[name, "is not among"]));
+    Ok(())
+}
+
+#[test]
+fn a_table_alone_gathers_its_rows_for_a_minute() -> Result<()> {
+    let (mut job, lake) = job(json!({}))?;
+    job.pipeline["checkpoint"] = Value::Null;
+    let host = Host::running(&job, &[])?;
+    write_ids(&job, 0..5)?;
+    host.until(&job.name, |status| status["why_no_output"].to_string().contains("They are 1m apart"))?;
+    host.ask(&["stop", &job.name])?;
+    assert_eq!((files(&lake)?.len(), ids(lake.rows()?)), (1, Vec::from_iter(0..5)));
     Ok(())
 }
 
