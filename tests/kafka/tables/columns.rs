@@ -220,6 +220,7 @@ fn a_table_that_keeps_its_columns_takes_no_new_field_at_any_depth() -> Result<()
 fn a_table_alone_gathers_its_rows_for_a_minute() -> Result<()> {
     let (mut job, lake) = job(json!({}))?;
     job.pipeline["checkpoint"] = Value::Null;
+    job.variables.push(("WEIR_ALLOW_LOCATION", job.folder.path().display().to_string()));
     let host = Host::running(&job, &[])?;
     write_ids(&job, 0..5)?;
     host.until(&job.name, |status| status["why_no_output"].to_string().contains("They are 1m apart"))?;
