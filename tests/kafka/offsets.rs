@@ -126,6 +126,9 @@ fn a_bounded_run_ends_with_no_lag_whatever_a_partition_ends_in() -> Result<()> {
     assert_eq!(job.results()?, ["true", "true"]);
     assert_eq!(job.offsets()?, [0, 2, 2, 6]);
     assert_eq!(group_offsets(&format!("connect-{}", job.name), &job)?, [0, 2, 2, 6]);
+    let shown = weir_rig::tools::run(job.weir().args(["offsets", &job.name, "--json"]))?;
+    let shown: Vec<serde_json::Value> = serde_json::from_str(&shown)?;
+    assert_eq!(Vec::from_iter(shown.iter().map(|partition| &partition["lag"])), [0; 4].each_ref());
 
     let open = KAFKA.transaction(&job.name)?;
     send(&open, &job.input, [Record::new(0, 7)])?;

@@ -76,7 +76,9 @@ fn a_stop_while_the_pipeline_is_stuck_ends_by_the_deadline() -> Result<()> {
     weir.until_logged("waiting for the table")?;
     let _outage = job.intercept(|_, _| Verdict::LoseRequest);
     signal(weir.id(), "TERM")?;
+    let asked = std::time::Instant::now();
     assert_mentions(&weir.fails()?, &["stopping without waiting for the last checkpoint"]);
+    assert!(asked.elapsed().as_secs() < 30, "the deadline is 20 s, and it took {:?}", asked.elapsed());
     Ok(())
 }
 
@@ -108,8 +110,9 @@ fn a_plugin_failure_leaves_the_last_checkpoint_intact_and_its_binary_pinned() ->
 
 #[test]
 fn the_record_that_a_plugin_fails_on_is_named_and_can_be_set_aside() -> Result<()> {
-    for action in ["panic", "loop"] {
-        let job = Job::new(2, json!([{"id": "wild", "plugin": "misbehave", "key": "n", "limits": {"time": "1s"}}]))?;
+    for action in ["panic", "loop", "leak"] {
+        let limits = json!({"time": "1s", "memory": "16MiB"});
+        let job = Job::new(2, json!([{"id": "wild", "plugin": "misbehave", "key": "n", "limits": limits}]))?;
         let record = |n| if n == 7777 { json!({"n": n, "do": action}) } else { json!({"n": n}) };
         job.write(0, (10_000..20_000).map(record))?;
         job.write(1, (0..10_000).map(record))?;

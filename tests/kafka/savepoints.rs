@@ -1,6 +1,6 @@
 //! Savepoints and restore points.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -152,4 +152,42 @@ fn a_savepoint_of_format_1_opens_whole() -> Result<()> {
     }
     assert_eq!(job.results()?, ["3", "3"]);
     Ok(())
+}
+
+#[test]
+fn a_savepoint_that_was_interrupted_can_be_taken_again_and_only_its_user_can_read_state() -> Result<()> {
+    let mut ledger = Ledger::new()?;
+    ledger.feed(100)?;
+    let job = &ledger.job;
+    job.run_to_end()?;
+    let folder = job.path(savepoint(job, &[&job.name])?.trim());
+    fs::remove_file(folder.join("savepoint.json"))?;
+    savepoint(job, &[&job.name])?;
+    savepoint(job, &["verify", &folder.to_string_lossy()])?;
+    savepoint(job, &[&job.name, "--to", "saved"])?;
+    for folder in ["weir-state", "saved"] {
+        assert_eq!(fs::metadata(job.path(folder))?.permissions().mode() & 0o777, 0o700);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_damaged_restore_point_keeps_its_files_and_holds_up_no_other_clean_up() -> Result<()> {
+    let mut ledger = Ledger::new()?;
+    ledger.feed(100)?;
+    let mut weir = ledger.job.running(&[])?;
+    ledger.job.catch_up(&mut weir)?;
+    weir.stop()?;
+    let point = ledger.job.stored("restore-points").read_dir()?.next().expect("a stop keeps one")?.path();
+    let whole = fs::read(&point)?;
+    fs::write(&point, "{")?;
+    for _ in 0..3 {
+        ledger.feed(2000)?;
+        ledger.job.run_to_end()?;
+    }
+    assert!(ledger.job.stored("manifests").read_dir()?.count() <= 2);
+    assert_mentions(&savepoint(&ledger.job, &["list", &ledger.job.name])?, &["it is damaged"]);
+    fs::write(&point, whole)?;
+    let id = point.file_stem().unwrap_or_default().to_string_lossy();
+    savepoint(&ledger.job, &["verify", &ledger.job.name, &id]).map(drop)
 }

@@ -132,6 +132,32 @@ fn one_wrong_clock_makes_no_neighbour_late() -> Result<()> {
 }
 
 #[test]
+fn a_kafka_timestamp_that_is_hours_ahead_too_makes_no_neighbour_late() -> Result<()> {
+    let (mut job, now) = (counting(1, json!({}))?, Timestamp::now().as_millisecond());
+    job.pipeline["source"]["time"]["delay"] = json!("10m");
+    KAFKA.delete_topic(&job.input)?;
+    KAFKA.create_topic(&job.input, 1, &[("message.timestamp.after.max.ms", "99999999999")])?;
+    let dated = |time: i64| Record { timestamp: Some(time), ..Record::new(0, at(time - START)) };
+    KAFKA.write(&job.input, [now, now + 300 * MINUTE, now].map(dated))?;
+    job.start(&["--drain"])?.succeeds()?;
+    let minute = (now - START) / MINUTE;
+    assert_eq!((counts(&job)?, job.reasons()?), (vec![(minute, 2), (minute + 300, 1)], vec![]));
+    Ok(())
+}
+
+#[test]
+fn watermarks_and_timers_come_back_from_a_savepoint() -> Result<()> {
+    let job = counting(1, json!({}))?;
+    job.write(0, [at(0), json!({"k": "b", "t": START + MINUTE})])?;
+    job.run_to_end()?;
+    weir_rig::tools::run(job.weir().args(["savepoint", &job.name, "--to", "saved"]))?;
+    job.write(0, [at(1), at(2 * MINUTE)])?;
+    job.start(&["--until-end", "--state", "moved", "--from-savepoint", "saved"])?.succeeds()?;
+    assert_eq!((counts(&job)?, job.reasons()?), (vec![(0, 1), (1, 1)], vec![("late".into(), at(1).to_string())]));
+    Ok(())
+}
+
+#[test]
 fn watermarks_and_timers_come_back_and_only_a_drain_closes_windows_early() -> Result<()> {
     let job = counting(1, json!({}))?;
     job.write(0, [at(0), at(MINUTE), json!({"k": "b", "t": START + MINUTE})])?;

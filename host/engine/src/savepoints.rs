@@ -60,7 +60,7 @@ impl Stored<'_> {
         let location = to.map_or_else(|| self.store.savepoint_location(manifest.id), str::to_owned);
         match open(self.host, &location) {
             Ok(there) if there.savepoint.identity() == point.identity() => there.verify(self.host)?,
-            _ => self.host.wait(self.store.pinning(&point, self.store.export(&point, &location)))?,
+            _ => self.host.wait(self.store.pinning(&point, self.store.export(&point, &location, to.is_none())))?,
         }
         Ok(location)
     }
@@ -71,7 +71,12 @@ impl Stored<'_> {
         let points = ids.into_iter().filter_map(|id| self.restore_point(id).transpose());
         let locations = self.host.wait(self.store.savepoint_locations())?;
         let savepoints = locations.iter().filter_map(|location| look(self.host, location).transpose());
-        let mut all: Vec<Found> = points.chain(savepoints).collect::<Result<_>>()?;
+        let is_readable = |found: &Result<Found>| {
+            let Err(Fault::Fatal(why)) = found else { return true };
+            tracing::warn!("{why}");
+            false
+        };
+        let mut all: Vec<Found> = points.chain(savepoints).filter(is_readable).collect::<Result<_>>()?;
         all.sort_by_key(|found| found.savepoint.manifest.id);
         Ok(all)
     }

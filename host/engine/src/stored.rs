@@ -1,11 +1,11 @@
 //! What one pipeline has in Kafka, Redis and the state store, and the steps of the protocol that every writer of it
 //! takes: claim, fence, recover, commit.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use weir_core::{
     checkpoint::{COMMIT_FORMAT, CommitRecord, Manifest, sha256},
-    pipeline::{self, Mistake, Operator, Pipeline},
+    pipeline::{self, Operator, Pipeline},
     plugin::Pins,
     recovery::{self, Committed, Decision, Doubt, Facts, InRedis},
     savepoint::Savepoint,
@@ -17,7 +17,7 @@ use weir_io::{
     store::StateStore,
 };
 
-use crate::{Host, Plan};
+use crate::{Error, Host, Plan};
 
 /// How often to look again when a running pipeline cleans a checkpoint up before it can be read.
 const TRIES: usize = 20;
@@ -73,7 +73,7 @@ impl<'a> Stored<'a> {
     }
 
     /// With these binaries from the store, and for the other operators those that are in the library now.
-    pub fn plan(&self, pipeline: &Pipeline, pins: &Pins) -> Result<Plan, Mistake> {
+    pub fn plan(&self, pipeline: &Pipeline, pins: &Pins) -> Result<Plan, Error> {
         plan_from(self.host, &self.store, pipeline, pins)
     }
 
@@ -132,6 +132,12 @@ impl<'a> Stored<'a> {
 
     /// After fencing: the checkpoint of the last commit record, with Redis brought up to it.
     pub(crate) async fn recover(&self, claim: &Claim, record: Option<CommitRecord>) -> Result<Option<Manifest>> {
+        // This host was held up between its claim and its fence. Its ids would sort before those that are committed, so
+        // their clean-up would take its files for old ones.
+        let is_later = |last: &CommitRecord| last.checkpoint.generation >= claim.generation;
+        if record.as_ref().is_some_and(|last| last.deployment == claim.deployment && is_later(last)) {
+            return Err(replaced());
+        }
         let facts = self.facts(record.clone(), self.ledger.read().await?).await?;
         // If a later host is at work, the facts may be from different moments.
         if self.ledger.is_superseded(&claim.token).await? {
@@ -185,11 +191,15 @@ impl<'a> Stored<'a> {
 }
 
 /// [`Stored::plan`], with the binaries from any store.
-pub(crate) fn plan_from(host: &Host, store: &StateStore, pipeline: &Pipeline, pins: &Pins) -> Result<Plan, Mistake> {
-    Plan::new(pipeline, |operator: &Operator| {
-        match pins.get(&operator.id).filter(|pin| pin.answers_to(&operator.plugin)) {
-            Some(pin) => host.library.compile(&pin.name, host.wait(store.plugin(pin))?),
-            None => host.library.find(&operator.plugin),
-        }
-    })
+pub(crate) fn plan_from(host: &Host, store: &StateStore, pipeline: &Pipeline, pins: &Pins) -> Result<Plan, Error> {
+    let pin = |operator: &Operator| pins.get(&operator.id).filter(|pin| pin.answers_to(&operator.plugin));
+    // Read first, since a store that is away is no mistake in the pipeline.
+    let mut binaries = HashMap::new();
+    for pin in pipeline.operators.iter().filter_map(pin) {
+        binaries.insert(&pin.sha256, host.wait(store.plugin(pin))?);
+    }
+    Ok(Plan::new(pipeline, |operator: &Operator| match pin(operator) {
+        Some(pin) => host.library.compile(&pin.name, binaries[&pin.sha256].clone()),
+        None => host.library.find(&operator.plugin),
+    })?)
 }

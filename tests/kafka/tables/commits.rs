@@ -11,7 +11,7 @@ use weir_rig::{
 };
 
 use super::{ids, job, kill_at_random, write_ids};
-use crate::job::{END_TXN, Job, KAFKA};
+use crate::job::{END_TXN, Job, KAFKA, assert_mentions};
 
 #[test]
 fn a_topic_and_a_table_agree_through_kills_a_second_writer_and_expiry() -> Result<()> {
@@ -66,6 +66,49 @@ fn a_commit_that_a_crash_left_owing_is_made_at_the_next_start_even_from_a_savepo
     assert_eq!(ids(lake.rows()?), [0]);
     tools::run(job.weir().args(["savepoint", &job.name, "--to", "saved"]))?;
     job.start(&["--until-end", "--state", "moved", "--from-savepoint", "saved"])?.succeeds()?;
+    assert_eq!(ids(lake.rows()?), [0, 1]);
+    Ok(())
+}
+
+#[test]
+fn a_sink_that_a_crash_left_owing_cannot_be_removed_until_it_has_its_rows() -> Result<()> {
+    let (mut job, lake) = job(json!({"schema": {"id": "long"}}))?;
+    let (with_table, without) = (job.pipeline["sinks"].clone(), json!([{"kafka": {"topic": job.output}}]));
+    crash_between_commits(&job, 0..1)?;
+    job.pipeline["sinks"] = without.clone();
+    job.refuses(&["--until-end"], &["no longer writes to the table shop.orders", "--accept-loss"])?;
+    job.pipeline["sinks"] = with_table.clone();
+    write_ids(&job, 1..2)?;
+    job.run_to_end()?;
+    job.pipeline["sinks"] = without.clone();
+    job.run_to_end()?;
+    assert_eq!(ids(lake.rows()?), [0, 1]);
+
+    job.pipeline["sinks"] = with_table;
+    crash_between_commits(&job, 2..3)?;
+    job.pipeline["sinks"] = without;
+    let token = loss_token(&job.refuses(&["--until-end"], &[])?)?;
+    job.start(&["--until-end", "--accept-loss", &token])?.succeeds().map(drop)
+}
+
+#[test]
+fn a_host_that_froze_before_its_table_commit_adds_nothing_when_it_wakes() -> Result<()> {
+    let (job, lake) = job(json!({"schema": {"id": "long"}}))?;
+    let mut zombie = job.running(&[])?;
+    job.catch_up(&mut zombie)?;
+    let (id, (frozen, is_frozen)) = (zombie.id(), std::sync::mpsc::channel());
+    // The request goes on, and its answer waits for the host to wake.
+    let freeze = job.intercept(move |api, _| {
+        _ = (api == END_TXN).then(|| frozen.send(signal(id, "STOP")));
+        Verdict::Pass
+    });
+    write_ids(&job, 0..1)?;
+    is_frozen.recv()??;
+    drop(freeze);
+    write_ids(&job, 1..2)?;
+    job.run_to_end()?;
+    signal(id, "CONT")?;
+    assert_mentions(&zombie.fails()?, &["another host has taken this pipeline over"]);
     assert_eq!(ids(lake.rows()?), [0, 1]);
     Ok(())
 }

@@ -42,7 +42,7 @@ pub struct Input {
 
 impl Input {
     pub fn new(random: &mut fastrand::Rng) -> Self {
-        let is_large = random.u8(..4) == 0;
+        let is_large = random.u8(..6) == 0;
         let (padding, customers) = if is_large { ("x".repeat(8 << 10), 50) } else { (String::new(), 5) };
         let partition = |partition: usize| {
             let (mut totals, mut seen) = (HashMap::new(), HashSet::new());

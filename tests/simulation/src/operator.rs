@@ -196,7 +196,7 @@ impl Operator {
     }
 
     fn rewind(&mut self) {
-        let points = self.world().objects.restore_points();
+        let points = self.world().objects.restore_points().unwrap_or_default();
         let Some(point) = self.world().random.choice(points) else { return };
         self.count("a host starts from a restore point");
         let process =
@@ -264,7 +264,7 @@ impl Operator {
         }
         executor::drop_tasks();
         let mut world = self.world();
-        world.objects.restore_points().iter().try_for_each(|point| world.objects.check_whole(point))?;
+        world.objects.restore_points()?.iter().try_for_each(|point| world.objects.check_whole(point))?;
         world.violation.take().map_or(Ok(std::mem::take(&mut world.report)), Err)
     }
 }

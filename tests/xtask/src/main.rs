@@ -22,6 +22,12 @@ enum Chore {
         /// Only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the engine against models of its servers, with faults that a seed chooses
+    #[command(disable_help_flag = true)]
+    Simulate {
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
     /// Check formatting and lints, with warnings denied
     Lint,
     /// Build the standard plugins into plugins/built
@@ -46,6 +52,9 @@ fn main() -> Result<()> {
             let only = filter.as_deref().into_iter().chain(all.then_some("--include-ignored"));
             run(through_clippy("test").args(["--no-fail-fast", "--", &threads]).args(only))
         }
+        // From the tests' build, whose assertions are on.
+        Chore::Simulate { options } => run(through_clippy("build").args(["--bin", "simulate"]))
+            .and_then(|()| run(Command::new(target().join("debug/simulate")).args(options))),
         Chore::Lint => lint(),
         Chore::Plugins => build_plugins(),
         Chore::Package => package::archive(&build()?.join("weir")).map(|archive| println!("{}", archive.display())),
@@ -82,7 +91,11 @@ fn build() -> Result<PathBuf> {
     }
     // Together, since apart their dependencies would get other features and be built twice.
     cargo(&["build", "--locked", "--release", "--package", "weir-host", "--package", "weir-bench"])?;
-    Ok(root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join("release"))
+    Ok(target().join("release"))
+}
+
+fn target() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
 fn build_plugins() -> Result<()> {

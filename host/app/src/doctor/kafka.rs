@@ -99,7 +99,7 @@ fn topics(host: &Host, cluster: &Cluster, pipeline: &Pipeline) -> Vec<Finding> {
     let most = sources.iter().filter_map(|name| replicas(name).ok()?).max().unwrap_or(0);
     let fewer = outputs.iter().filter_map(|name| Some((name, replicas(name).ok()?.filter(|&own| own < most)?)));
     findings.extend(fewer.map(|(name, own)| {
-        let mend = "add replicas with kafka-reassign-partitions.sh, and raise the cluster's default.replication.factor";
+        let mend = "add replicas with kafka-reassign-partitions.sh";
         Finding::warning("replication", format!("{name} is on {own} brokers, and its source on {most}"), mend)
     }));
     findings

@@ -38,7 +38,7 @@ use relay::Relay;
 use room::Room;
 pub use sample::{Fate, Glimpse, Sampler, Shown};
 use shard::Shard;
-pub use sinks::Outlets;
+pub use sinks::{Narrowest, Outlets};
 pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
 pub use standby::{Standby, Standbys};
 use ticket::Ticket;

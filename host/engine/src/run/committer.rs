@@ -83,7 +83,8 @@ pub struct Committer<'a> {
 impl Committer<'_> {
     /// Returns after the last barrier, or with the attempt halted.
     pub fn run(mut self, mut outputs: UnboundedReceiver<Output<Mark>>) {
-        let mut records = 0;
+        let (mut records, halt) = (0, self.flow.halt.clone());
+        self.writer.wait_only_while(Box::new(move || halt.check()));
         if let Err(fault) = self.write_all(&mut outputs, &mut records) {
             if self.writer.open_for() > self.timeout() / 2 {
                 self.run.budget.store((records.min(self.run.budget.load(Relaxed)) / 4).max(1), Relaxed);
@@ -181,7 +182,7 @@ impl Committer<'_> {
         let due = run.host.wait(tables::record(self.tables, sealed, &run.pipeline.name, &mut manifest, &mark.state));
         let manifest = Arc::new(manifest);
         let durable = async { tokio::try_join!(mark.state.finish(), run.stored.put_manifest(self.claim, &manifest)) };
-        let ((), record) = run.host.wait(durable)?;
+        let ((), record) = run.host.wait(self.flow.halt.or(durable))??;
         self.check_topics(&manifest)?;
         let counts = (tally.read, tally.written);
         lock(&run.handle.committed).uncertain = Some((id, tally));
@@ -271,7 +272,9 @@ impl Committer<'_> {
 
     /// librdkafka reads on in a topic that was deleted and created again, if the old offset exists in the new one.
     fn check_topics(&self, manifest: &Manifest) -> Result<()> {
-        let shapes = self.cluster.describe(&manifest.inputs())?;
+        // The question goes to any broker, and one that has just failed is no reason to give the transaction up.
+        let describe = || self.flow.halt.check().and_then(|()| self.cluster.describe(&manifest.inputs()));
+        let shapes = describe().or_else(|_| describe()).or_else(|_| describe())?;
         match manifest.positions().find(|state| shapes.get(&state.topic).is_none_or(|shape| shape.id != state.topic_id))
         {
             Some(state) => {

@@ -5,6 +5,7 @@
 //! that is not committed, and the next attempt starts by the same path as a new host would.
 
 mod committer;
+mod delivery;
 mod feed;
 mod followers;
 mod handle;
@@ -40,11 +41,11 @@ use weir_io::Fault;
 
 use crate::{
     Error, Host, Plan, Stored,
-    flow::{Culprit, Flow, Outlets, Setting, Suspects, Version},
+    flow::{Culprit, Flow, Narrowest, Outlets, Setting, Suspects, Version},
     halt::Halt,
     lock,
     savepoints::Found,
-    stored::Claim,
+    stored::{Claim, replaced},
 };
 
 /// The first and the longest pause before another attempt.
@@ -114,6 +115,7 @@ struct Run<'a> {
     bounds: Option<HashMap<String, (Offset, Offset)>>,
     /// Loss tokens for partitions that were just set to their beginning, and when that was.
     beginnings: Vec<(String, Instant)>,
+    narrowest: Narrowest,
     /// The most records in one checkpoint. It falls when a transaction runs out of time.
     budget: AtomicUsize,
 }
@@ -153,11 +155,16 @@ pub fn run(host: &Host, pipeline: &Pipeline, options: &Options, handle: &Handle)
     ending
 }
 
+/// Whether it is a failure of the pipeline itself, and neither an outage nor a takeover.
+fn is_own(error: &Error) -> bool {
+    !error.is_takeover() && !matches!(error, Error::Fault(Fault::Passing(_)))
+}
+
 impl Run<'_> {
     fn attempt_until_ended(&mut self) -> Result<Ending, Error> {
         let (handle, mut pause, mut searches) = (self.handle, BACK_OFF.0, 0);
         loop {
-            let (started, outcome) = (Instant::now(), self.attempt());
+            let (started, outcome) = (Instant::now(), self.attempt().map_err(|error| self.true_cause(error)));
             let (culprit, goes_on) = (self.culprit.take(), !handle.stop.is_cancelled());
             let replaying = lock(&self.replaying).take();
             match (outcome, replaying) {
@@ -186,7 +193,7 @@ impl Run<'_> {
                     handle.tell(Event::FellBack { plan: &failed.plan, error: &error });
                     handle.enter(Phase::Starting);
                 }
-                (Err(error), _) => match culprit {
+                (Err(error), _) => match culprit.filter(|_| is_own(&error)) {
                     Some(Culprit::Among(suspects)) if searches < MOST_SEARCHES && goes_on => {
                         tracing::warn!("{error}; replaying to find the record");
                         handle.enter(Phase::Starting);
@@ -205,6 +212,16 @@ impl Run<'_> {
             if self.host.wait(handle.stop.run_until_cancelled(async { tokio::time::sleep(pause).await })).is_none() {
                 return Ok(Ending::Stopped);
             }
+        }
+    }
+
+    /// To a host that has been replaced, what its successor has done looks like damage.
+    fn true_cause(&self, error: Error) -> Error {
+        let Some(claim) = self.claim.as_ref().filter(|_| is_own(&error)) else { return error };
+        match self.host.wait(self.stored.store.has_successor(claim.generation)) {
+            Ok(true) => replaced().into(),
+            Err(away @ Fault::Passing(_)) => away.into(),
+            _ => error,
         }
     }
 
@@ -265,6 +282,7 @@ impl Run<'_> {
                 sources,
                 &destinations.sinks,
                 tables.iter().map(|open| open.table.clone()).collect(),
+                self.narrowest.clone(),
             )),
             reads_text: false,
             is_traced: false,
@@ -324,6 +342,7 @@ impl Run<'_> {
         halt.end();
         self.culprit = setting.gauges.culprit.get().cloned();
         outcome?;
+        self.note_delivery()?;
         Ok(ending)
     }
 }

@@ -92,15 +92,6 @@ impl Run<'_> {
             }
             self.host.wait(table.start_anew(state, &work))?;
         }
-        let was_sink = |place: &String| base.is_some_and(|base| base.places.contains(place));
-        for (place, state) in base.iter().flat_map(|base| &base.tables).filter(|(place, _)| was_sink(place)) {
-            if state.pending.is_some() && tables.iter().all(|open| open.sink.to_string() != *place) {
-                tracing::warn!(
-                    "{place} is no longer a sink. If the last run did not stop cleanly, the table may lack its last \
-                     checkpoint's rows until it is a sink again"
-                );
-            }
-        }
         Ok(tables)
     }
 

@@ -8,6 +8,7 @@ use weir_core::{
     checkpoint::{CheckpointId, Manifest, PartitionState},
     pipeline::Pipeline,
     positions::TopicExtent,
+    recovery::InRedis,
     time::{START_OF_TIME, Watermarks},
 };
 use weir_io::{
@@ -20,6 +21,7 @@ use super::{Handle, Options, Run, Versions, placing::partitions_of, tables::Open
 use crate::{
     Error, Host, Stored,
     flow::{Snapshot, Version},
+    lock,
     stored::plan_from,
 };
 
@@ -75,6 +77,7 @@ impl<'a> Run<'a> {
             claim: None,
             bounds: None,
             beginnings: Vec::new(),
+            narrowest: Default::default(),
             budget: AtomicUsize::new(usize::MAX),
             host,
             options,
@@ -91,13 +94,15 @@ impl<'a> Run<'a> {
         let destinations = cluster.prepare_topics(host.workers.io(), pipeline, &extents)?;
         let waits = || !self.handle.stop.is_cancelled();
         self.claim = Some(host.wait(self.stored.claim(self.claim.as_ref(), self.moved_after, waits))?);
-        let all: Vec<_> =
-            destinations.sinks.iter().chain([&destinations.dead_letters, &destinations.commits]).collect();
+        let chosen = lock(&self.narrowest).clone();
+        let own = [&destinations.dead_letters, &destinations.commits];
+        let all: Vec<_> = destinations.sinks.iter().chain(&chosen).chain(own).collect();
         let writer = self.stored.fence(&*cluster, pipeline.checkpoint_interval, &all)?;
         let last = self.recover(&*cluster)?;
         let parent = last.as_ref().map(|last| last.id);
         let imported =
             self.pending_savepoint(last.as_ref()).map(|found| self.import(found, last.as_ref())).transpose()?;
+        last.iter().filter(|_| imported.is_none()).try_for_each(|last| self.check_delivery(last))?;
         let (is_savepoint, base) = (imported.is_some(), imported.or(last).map(Arc::new));
         let tables = self.resume_tables(base.as_deref(), is_savepoint)?;
 
@@ -184,18 +189,13 @@ impl<'a> Run<'a> {
         let (host, stored) = (self.host, &self.stored);
         let redis = host.wait(stored.ledger.read())?;
         let Some(commit) = stored.last_commit(cluster, LastCommit::Visible)? else {
-            stored.decide(host.wait(stored.facts(None, redis))?)?;
-            let group = &self.pipeline.source.mirror_group;
-            if cluster.group_offsets(group, &partitions_of(extents))?.iter().any(Option::is_some) {
-                return Err(Fault::fatal(format_args!(
-                    "this is a first start, but the Kafka group {group} already has offsets for its topics, which Weir \
-                     would overwrite. Name another group in `source.mirror_group`, or delete that group. To begin at \
-                     those offsets, also set `source.start: group:{group}`"
-                ))
-                .into());
-            }
-            self.probe_tables(None)?;
-            return self.savepoint.as_ref().map_or(Ok(()), |found| self.check_savepoint(found, None, extents));
+            return match self.check_first_start(cluster, extents, redis) {
+                // What it has found is the work of a host that has just made the first commit.
+                Err(_) if stored.last_commit(cluster, LastCommit::Final)?.is_some() => {
+                    self.look_before_fencing(cluster, extents)
+                }
+                checked => checked,
+            };
         };
         if self.is_moving(&commit, host.wait(stored.store.deployment())?.as_ref()) {
             self.moved_after = commit.checkpoint.generation;
@@ -209,9 +209,27 @@ impl<'a> Run<'a> {
             // The running host has cleaned it up already, so it is not known whether the savepoint was applied.
             (_, None) if self.moved_after == 0 => Ok(()),
             (Some(found), last) => self.check_savepoint(found, last.as_ref(), extents),
-            (None, Some(manifest)) if !manifest.finished => self.adopt_plugins(&manifest, &stored.store),
+            (None, Some(manifest)) if !manifest.finished => {
+                self.check_delivery(&manifest)?;
+                self.adopt_plugins(&manifest, &stored.store)
+            }
             _ => Ok(()),
         }
+    }
+
+    fn check_first_start(&self, cluster: &dyn Kafka, extents: &[TopicExtent], redis: InRedis) -> Result<(), Error> {
+        self.stored.decide(self.host.wait(self.stored.facts(None, redis))?)?;
+        let group = &self.pipeline.source.mirror_group;
+        if cluster.group_offsets(group, &partitions_of(extents))?.iter().any(Option::is_some) {
+            return Err(Fault::fatal(format_args!(
+                "this is a first start, but the Kafka group {group} already has offsets for its topics, which Weir would \
+                 overwrite. Name another group in `source.mirror_group`, or delete that group. To begin at those \
+                 offsets, also set `source.start: group:{group}`"
+            ))
+            .into());
+        }
+        self.probe_tables(None)?;
+        self.savepoint.as_ref().map_or(Ok(()), |found| self.check_savepoint(found, None, extents))
     }
 
     /// The last committed checkpoint, with Redis brought up to it.

@@ -141,7 +141,12 @@ pub(super) unsafe fn list_offsets(
         for &info in array(infos, count) {
             let found = &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info);
             let (topic, partition) = (owned_text(found.topic), found.partition);
+            // If the request to a partition's leader fails, librdkafka leaves it with no error and this offset.
+            let is_unanswered = found.offset == i64::from(sys::RD_KAFKA_OFFSET_INVALID);
             match Code::from(found.err) {
+                Code::NoError if is_unanswered => {
+                    return Err(fault(format_args!("listing the offsets of {topic}:{partition}"), None, "no answer"));
+                }
                 Code::NoError => offsets.insert((topic, partition), found.offset),
                 code => {
                     return Err(fault(format_args!("listing the offsets of {topic}:{partition}"), Some(code), code));

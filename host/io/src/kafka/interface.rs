@@ -15,6 +15,8 @@ use weir_core::{
 use super::{Destination, Destinations, Fetched, Message, Operation};
 use crate::{Fault, Result};
 
+const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicShape {
     pub id: String,
@@ -94,6 +96,9 @@ pub trait Kafka: Send + Sync {
             let brokers = self.address();
             let missing = || Fault::fatal(format_args!("the source topic {name} does not exist in Kafka at {brokers}"));
             let shape = shapes.get(name).ok_or_else(missing)?;
+            if shape.id == NO_TOPIC_ID {
+                return Err(Fault::fatal(format_args!("Kafka at {brokers} has no topic ids; Weir needs 2.8 or later")));
+            }
             let partitions: Vec<_> = (0..shape.partitions).map(|partition| (name, partition)).collect();
             let bounds =
                 self.offsets(&partitions, Place::First)?.into_iter().zip(self.offsets(&partitions, Place::End)?);
@@ -150,6 +155,9 @@ pub trait Writer: Send {
 
     /// Adds a record to the open transaction, or to a new one. It waits while the producer's queue is full.
     fn send(&mut self, record: Outgoing) -> Result<()>;
+
+    /// Gives up any wait for a broker once this fails.
+    fn wait_only_while(&mut self, is_wanted: Box<dyn Fn() -> Result<()> + Send>);
 
     /// How long the open transaction has been open.
     fn open_for(&self) -> Duration;

@@ -57,7 +57,8 @@ impl ClientContext for Complaints {
 
 impl ConsumerContext for Complaints {}
 
-/// Any error passes, except those that only a change of settings, rights or data mends.
+/// Any error passes, except those that only a change of settings, rights or data mends. A record that is refused
+/// for its size or its time passes too: the next attempt reads the topic's limits again, and makes it a dead letter.
 fn fault(doing: impl Display, code: Option<Code>, detail: impl Display) -> Fault {
     let lasting = matches!(
         code,
@@ -73,10 +74,8 @@ fn fault(doing: impl Display, code: Option<Code>, detail: impl Display) -> Fault
                 | Code::PolicyViolation
                 | Code::UnsupportedVersion
                 | Code::UnsupportedFeature
-                | Code::MessageSizeTooLarge
                 | Code::MessageBatchTooLarge
                 | Code::InvalidRecord
-                | Code::InvalidTimestamp
                 | Code::BadCompression
                 | Code::NotImplemented
         )

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 
 use super::{
     Acl, Cluster, Kafka, OrKafkaFault, REQUEST_TIMEOUT, admin, topics,
-    writer::{self, FirstFailure},
+    writer::{self, Reports},
 };
 use crate::{Fault, Result};
 
@@ -51,7 +51,7 @@ impl Cluster {
     /// This fences any producer of the id.
     pub fn try_transactions(&self, id: &str, timeout: Duration) -> Result<()> {
         let config = self.settings.producer(id, timeout, 1 << 10);
-        let producer = self.settings.create(&config, |own: &BaseProducer<FirstFailure>| own.client().native_ptr())?;
+        let producer = self.settings.create(&config, |own: &BaseProducer<Reports>| own.client().native_ptr())?;
         _ = producer.client().fetch_metadata(Some("__consumer_offsets"), REQUEST_TIMEOUT);
         writer::start_transactions(&producer.client, id, REQUEST_TIMEOUT)
     }

@@ -16,7 +16,10 @@ use super::{
     message::Native,
     settings::LoggedIn,
 };
-use crate::Result;
+use crate::{Fault, Result};
+
+/// What librdkafka says when a new leader's log ends before the position.
+const TRUNCATED: [&str; 2] = ["log truncation detected", "No epoch found"];
 
 pub(super) struct Fetches {
     /// They take the partitions in turn. A client decodes all that one broker sends on one thread.
@@ -86,8 +89,20 @@ impl Fetches {
 
     #[cold]
     fn error_event(&self, message: &sys::rd_kafka_message_t, index: Option<usize>) -> Result<Option<Event>> {
+        // SAFETY: a message with an error has a text for it.
+        let why = unsafe { owned_text(sys::rd_kafka_message_errstr(message)) };
+        let topic = index.map_or("", |index| &self.partitions[index].0);
         match Code::from(message.err) {
             Code::PartitionEOF => Ok(Some(Event::End(Offset(message.offset)))),
+            // Only the text tells this from an offset that has aged out. The position may well be in range again.
+            Code::AutoOffsetReset if TRUNCATED.iter().any(|words| why.contains(words)) => {
+                Err(Fault::fatal(format_args!(
+                    "Kafka has lost records of {topic}:{} that were already read, as after an unclean election, and \
+                     others may now have their offsets: {why}. To read those, move the partition back with `weir \
+                     offsets`. To skip them, start again as it is",
+                    message.partition
+                )))
+            }
             Code::AutoOffsetReset | Code::OffsetOutOfRange => Ok(Some(Event::OutOfRange)),
             // librdkafka retries these itself, and skips nothing.
             Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut | Code::RequestTimedOut => {
@@ -95,9 +110,6 @@ impl Fetches {
             }
             // After any other, such as a failed checksum, it may go on past the records that it could not read.
             code => {
-                // SAFETY: a message with an error has a text for it.
-                let why = unsafe { owned_text(sys::rd_kafka_message_errstr(message)) };
-                let topic = index.map_or("", |index| &self.partitions[index].0);
                 let acls = [Acl::topic(Operation::Read, topic), Acl::group(Operation::Read, &self.group)];
                 let doing =
                     index.map(|_| format!("reading {topic}:{} at offset {}", message.partition, message.offset));

@@ -11,6 +11,7 @@ use super::oauth::{Subscription, Tokens};
 use crate::{Fault, OrFault, Result};
 
 const FETCH_BYTES: usize = 4 << 20;
+const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 /// What the guarantees rest on, and so cannot be set.
 const RESERVED: [&str; 14] = [
     "acks",
@@ -27,6 +28,12 @@ const RESERVED: [&str; 14] = [
     "metadata.broker.list",
     "request.required.acks",
     "transactional.id",
+];
+/// librdkafka's other names for properties that Weir tunes. Of two names in one config, either may win.
+const ALIASES: [(&str, &str); 3] = [
+    ("compression.codec", "compression.type"),
+    ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
+    ("queue.buffering.max.ms", "linger.ms"),
 ];
 
 /// How to reach a cluster.
@@ -57,6 +64,12 @@ impl Settings {
     pub fn new(brokers: &str, mut properties: BTreeMap<String, String>) -> Result<Self> {
         if let Some(name) = properties.keys().find(|name| RESERVED.contains(&name.trim_start_matches("topic."))) {
             return Err(Fault::fatal(format_args!("the Kafka property `{name}` is Weir's to set")));
+        }
+        if properties.iter().any(|(name, value)| name.ends_with("partitioner") && value == "random") {
+            return Err(Fault::fatal("the Kafka property `partitioner=random` would put a key's records out of order"));
+        }
+        for (alias, name) in ALIASES {
+            properties.remove(alias).map(|value| properties.entry(name.into()).or_insert(value));
         }
         let settings = Self { brokers: brokers.to_owned(), tokens: Tokens::take_from(&mut properties)?, properties };
         match settings.config([]).create_native_config() {
@@ -89,8 +102,11 @@ impl Settings {
     pub(super) fn consumer(&self, group: &str, patience: Duration, partitions: usize) -> ClientConfig {
         // Each fetch costs the broker much. But one with room for many partitions keeps their times together.
         let of_each = (FETCH_BYTES / partitions.max(1)).clamp(256 << 10, 1 << 20);
+        // librdkafka refuses a fetch that is smaller than this.
+        let largest = self.properties.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
         self.config([
             ("group.id", group),
+            ("socket.timeout.ms", "15000"),
             ("isolation.level", "read_committed"),
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
@@ -98,7 +114,7 @@ impl Settings {
             ("enable.partition.eof", "true"),
             ("check.crcs", "true"),
             ("max.partition.fetch.bytes", &of_each.to_string()),
-            ("fetch.max.bytes", &FETCH_BYTES.to_string()),
+            ("fetch.max.bytes", &FETCH_BYTES.max(largest).to_string()),
             ("queued.min.messages", "10000"),
             ("queued.max.messages.kbytes", "16384"),
             ("fetch.queue.backoff.ms", "1"),
@@ -108,8 +124,10 @@ impl Settings {
     }
 
     pub(super) fn producer(&self, id: &str, timeout: Duration, batch_bytes: usize) -> ClientConfig {
-        self.config([
+        let mut config = self.config([
             ("transactional.id", id),
+            // By default a broker that has frozen is waited for as long as the transaction may last.
+            ("socket.timeout.ms", &(timeout.min(LONGEST_SILENCE).as_millis() * 9 / 10).to_string()),
             ("transaction.timeout.ms", &timeout.as_millis().to_string()),
             ("partitioner", "murmur2_random"),
             ("compression.type", "lz4"),
@@ -121,7 +139,15 @@ impl Settings {
             ("delivery.report.only.error", "true"),
             ("allow.auto.create.topics", "false"),
             ("retry.backoff.ms", "10"),
-        ])
+        ]);
+        // The producer reads these lines.
+        let debug = self.properties.get("debug").map_or("eos".into(), |asked| format!("{asked},eos"));
+        config.set("debug", debug).set_log_level(RDKafkaLogLevel::Debug);
+        config
+    }
+
+    pub(super) fn is_verbose(&self) -> bool {
+        self.properties.contains_key("debug")
     }
 
     pub(super) fn config<const N: usize>(&self, tuning: [(&str, &str); N]) -> ClientConfig {
@@ -130,6 +156,9 @@ impl Settings {
             ("client.id", "weir"),
             ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "1000"),
+            // Nothing else tells a client that a silent broker's partitions have moved.
+            ("topic.metadata.refresh.interval.ms", "10000"),
+            ("metadata.max.age.ms", "900000"),
         ];
         // OpenSSL is built in, and does not know where this system keeps its certificates unless its variables say.
         let is_told = ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
@@ -137,11 +166,7 @@ impl Settings {
         let chosen = self.properties.iter().map(|(name, value)| (&**name, &**value));
         let mut config = ClientConfig::new();
         common.chain(tuning).chain(chosen).for_each(|(name, value)| _ = config.set(name, value));
-        config.set_log_level(if self.properties.contains_key("debug") {
-            RDKafkaLogLevel::Debug
-        } else {
-            RDKafkaLogLevel::Emerg
-        });
+        config.set_log_level(if self.is_verbose() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Emerg });
         config
     }
 }

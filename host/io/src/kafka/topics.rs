@@ -27,6 +27,7 @@ use crate::{Fault, Result};
 /// Kafka's defaults, which a created topic never falls below.
 const RETENTION: Millis = 7 * DAY;
 const MESSAGE_BYTES: i64 = 1_048_588;
+const ON_ITS_WAY: Millis = 120_000;
 /// How long a Redis sink's topic keeps a delete: a century, so that no table misses one.
 const DELETES_KEPT: &str = "3155760000000";
 /// The largest record, with room for a dead letter's headers.
@@ -139,7 +140,15 @@ fn prepare(
     let existing = cluster.describe(&names)?;
     if existing.len() < names.len() {
         let partitions = sources.iter().map(|topic| topic.partitions.len() as i32).max().unwrap_or(1);
-        let sources = configs(&sources.iter().map(|topic| &*topic.name).collect::<Vec<_>>())?;
+        let sources: Vec<_> = sources.iter().map(|topic| &*topic.name).collect();
+        // Kafka's default is one replica, on any cluster. If the sources have no more either, that default stands.
+        let replicas = match cluster.describe(&sources)?.values().map(|shape| shape.replicas).max() {
+            Some(most @ 2..) => most.max(cluster.brokers()?.min(3)) as i32,
+            _ => -1,
+        };
+        let sources = configs(&sources)?;
+        let in_sync = sources.iter().flat_map(|source| source.number("min.insync.replicas")).fold(2, i64::max);
+        let in_sync = in_sync.min(i64::from(replicas) - 1).to_string();
         let kept_for = |source: &Configs| {
             source.number("retention.ms").filter(|&kept| kept >= 0 && source.has("cleanup.policy", "delete"))
         };
@@ -150,7 +159,10 @@ fn prepare(
         // With room for what `refusal` allows for a batch, so that any record that the source took fits.
         let largest = (largest + Destination::overhead(largest as usize * 2) as i64).min(i32::MAX.into());
         let (largest, dead_letter_bytes) = (largest.to_string(), DEAD_LETTER_BYTES.to_string());
-        let topic = |name, partitions| NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
+        let topic = |name, partitions| {
+            let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
+            if replicas > 2 { topic.set("min.insync.replicas", &in_sync) } else { topic }
+        };
         let data = |name, partitions, bytes| {
             let topic = topic(name, partitions).set("cleanup.policy", "delete").set("max.message.bytes", bytes);
             topic
@@ -164,10 +176,12 @@ fn prepare(
             Role::Rows => {
                 compacted(name).set("max.message.bytes", &dead_letter_bytes).set("delete.retention.ms", DELETES_KEPT)
             }
-            Role::DeadLetters(factor) => NewTopic {
-                replication: TopicReplication::Fixed(factor.map_or(-1, i32::from)),
-                ..data(name, 1, &dead_letter_bytes)
-            },
+            Role::DeadLetters(None) => data(name, 1, &dead_letter_bytes),
+            Role::DeadLetters(Some(factor)) => {
+                let mut topic = data(name, 1, &dead_letter_bytes);
+                topic.config.retain(|&(setting, _)| setting != "min.insync.replicas" || i32::from(factor) >= replicas);
+                NewTopic { replication: TopicReplication::Fixed(factor.into()), ..topic }
+            }
             Role::Commits => compacted(name),
         };
         let missing: Vec<_> = wanted.iter().filter(|(name, _)| !existing.contains_key(*name)).map(new).collect();
@@ -211,7 +225,9 @@ fn prepare(
             partitions: shapes[*name].partitions,
             max_bytes: configs.number("max.message.bytes").unwrap_or(MESSAGE_BYTES) as usize,
             needs_key: configs.has("cleanup.policy", "compact"),
-            max_behind: limit("message.timestamp.before.max.ms").unwrap_or(Millis::MAX),
+            // A record ages on its way to the broker.
+            max_behind: limit("message.timestamp.before.max.ms")
+                .map_or(Millis::MAX, |most| most - (most / 10).min(ON_ITS_WAY)),
             max_ahead: limit("message.timestamp.after.max.ms").unwrap_or(Millis::MAX),
         }
     };

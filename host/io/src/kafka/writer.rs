@@ -4,13 +4,18 @@ use std::{
     collections::HashMap,
     ffi::{CString, c_void},
     ptr,
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
 use rdkafka::{
     ClientContext, Message,
     bindings::{self as sys, rd_kafka_vtype_t as Type},
+    client::DefaultClientContext,
+    config::RDKafkaLogLevel,
     error::RDKafkaErrorCode as Code,
     producer::{BaseProducer, DeliveryResult, Producer, ProducerContext},
 };
@@ -24,41 +29,66 @@ use super::{
 };
 use crate::{Fault, Result};
 
+/// The timestamp that librdkafka replaces with its clock's. A record that has it gets the nearest other.
+const NOW: i64 = 0;
 const BATCH_BYTES: usize = 512 << 10;
 /// For fencing, and for the answer to a commit.
 const TRANSACTION_CALL: Duration = Duration::from_secs(30);
 const SHORT_WAIT: Duration = Duration::from_millis(2);
+const UNANSWERED_END: [&str; 2] = ["EndTxn returned _TRANSPORT", "EndTxn returned _TIMED_OUT "];
 
 pub(super) struct Transactions {
-    // Freed before the producer.
+    // These two are freed before the producer.
     topics: Vec<(Owned<sys::rd_kafka_topic_t>, i32)>,
+    events: Owned<sys::rd_kafka_queue_t>,
     /// By name, the index in `topics`.
     indexes: HashMap<String, usize>,
     /// That of the commits'.
     commits: usize,
-    producer: LoggedIn<BaseProducer<FirstFailure>>,
+    producer: LoggedIn<BaseProducer<Reports>>,
     timeout: Duration,
     /// When the open transaction began.
     began: Option<Instant>,
+    is_wanted: Box<dyn Fn() -> Result<()> + Send>,
 }
 
-// SAFETY: librdkafka's topic handles may be used from any thread.
+// SAFETY: librdkafka's topic handles and queues may be used from any thread.
 unsafe impl Send for Transactions {}
 
+/// What the producer has reported.
 #[derive(Default)]
-pub(super) struct FirstFailure(Mutex<Option<Fault>>);
+pub(super) struct Reports {
+    first_failure: Mutex<Option<Fault>>,
+    is_verbose: AtomicBool,
+}
 
-impl ClientContext for FirstFailure {}
+impl Reports {
+    fn fail(&self, failure: impl FnOnce() -> Fault) {
+        self.first_failure.lock().expect("no holder panics").get_or_insert_with(failure);
+    }
+}
 
-impl ProducerContext for FirstFailure {
+impl ClientContext for Reports {
+    /// librdkafka sends an `EndTxn` again if it gets no answer, and says so only here. The first may yet arrive, and a
+    /// broker would then commit part of the next transaction. Only a new producer's epoch makes it void.
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        if UNANSWERED_END.iter().any(|words| line.contains(words)) {
+            self.fail(|| Fault::passing("committing a transaction: a request had no answer, and may yet arrive"));
+        }
+        if self.is_verbose.load(Relaxed) {
+            DefaultClientContext.log(level, facility, line);
+        }
+    }
+}
+
+impl ProducerContext for Reports {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult, (): ()) {
         if let Err((error, message)) = result {
             let (doing, acls) =
                 (format!("writing to {}", message.topic()), [Acl::topic(Operation::Write, message.topic())]);
-            let failure = || fault_needing(doing, error.rdkafka_error_code(), error, &acls);
-            self.0.lock().expect("no holder panics").get_or_insert_with(failure);
+            self.fail(|| fault_needing(doing, error.rdkafka_error_code(), error, &acls));
         }
     }
 }
@@ -68,10 +98,14 @@ impl Transactions {
         let smallest = topics.iter().map(|topic| topic.max_bytes).fold(BATCH_BYTES, usize::min);
         let batch_bytes = smallest.saturating_sub(Destination::overhead(smallest)).max(1);
         let config = cluster.settings.producer(id, timeout, batch_bytes);
-        let producer =
-            cluster.settings.create(&config, |own: &BaseProducer<FirstFailure>| own.client().native_ptr())?;
+        let producer = cluster.settings.create(&config, |own: &BaseProducer<Reports>| own.client().native_ptr())?;
         let commits = topics.len() - 1;
-        let mut writer = Self { topics: Vec::new(), indexes: HashMap::new(), commits, producer, timeout, began: None };
+        producer.context().is_verbose.store(cluster.settings.is_verbose(), Relaxed);
+        // SAFETY: the client is alive, and the handle is freed before it.
+        let events = unsafe { sys::rd_kafka_queue_get_main(producer.client().native_ptr()) };
+        let (events, is_wanted) = (Owned(events, sys::rd_kafka_queue_destroy), Box::new(|| Ok(())));
+        let (handles, indexes) = Default::default();
+        let mut writer = Self { topics: handles, events, indexes, commits, producer, timeout, began: None, is_wanted };
         // This also connects to a broker, without which the search for the coordinator sleeps for half a second.
         topics.iter().try_for_each(|topic| writer.topic(&topic.name, topic.partitions).map(drop))?;
         start_transactions(&writer.producer.client, id, TRANSACTION_CALL)?;
@@ -81,6 +115,8 @@ impl Transactions {
     #[inline]
     fn send_to(&mut self, partition: i32, record: Outgoing) -> Result<()> {
         if self.began.is_none() {
+            // The last commit may have left a request under way.
+            self.check()?;
             self.producer.begin_transaction().or_fault("beginning a transaction")?;
             self.began = Some(Instant::now());
         }
@@ -108,7 +144,10 @@ impl Transactions {
             argument(Type::RD_KAFKA_VTYPE_RKT, Value { rkt: topic.0 }),
             argument(Type::RD_KAFKA_VTYPE_PARTITION, Value { i32_: partition }),
             argument(Type::RD_KAFKA_VTYPE_MSGFLAGS, Value { i: sys::RD_KAFKA_MSG_F_COPY }),
-            argument(Type::RD_KAFKA_VTYPE_TIMESTAMP, Value { i64_: record.timestamp.unwrap_or(0) }),
+            argument(
+                Type::RD_KAFKA_VTYPE_TIMESTAMP,
+                Value { i64_: record.timestamp.map_or(NOW, |time| if time == NOW { 1 } else { time }) },
+            ),
             argument(Type::RD_KAFKA_VTYPE_KEY, bytes(record.key)),
             argument(Type::RD_KAFKA_VTYPE_VALUE, bytes(record.value)),
             argument(Type::RD_KAFKA_VTYPE_HEADERS, Value { headers: headers.0 }),
@@ -155,6 +194,10 @@ impl Writer for Transactions {
         Ok(self.topics.len() - 1)
     }
 
+    fn wait_only_while(&mut self, is_wanted: Box<dyn Fn() -> Result<()> + Send>) {
+        self.is_wanted = is_wanted;
+    }
+
     fn open_for(&self) -> Duration {
         self.began.map_or(Duration::ZERO, |began| began.elapsed())
     }
@@ -166,8 +209,10 @@ impl Writer for Transactions {
     }
 
     fn check(&self) -> Result<()> {
-        self.producer.poll(Duration::ZERO);
-        match self.producer.context().0.lock().expect("no holder panics").clone() {
+        (self.is_wanted)()?;
+        // SAFETY: the queue is alive. Each poll takes one event.
+        (0..unsafe { sys::rd_kafka_queue_length(self.events.0) }).for_each(|_| self.producer.poll(Duration::ZERO));
+        match self.producer.context().first_failure.lock().expect("no holder panics").clone() {
             Some(failure) => Err(failure),
             None if self.open_for() > self.timeout => {
                 Err(Fault::passing(format_args!("the transaction took longer than its time-out of {:?}", self.timeout)))
@@ -203,7 +248,7 @@ impl Writer for Transactions {
     }
 }
 
-pub(super) fn start_transactions(producer: &BaseProducer<FirstFailure>, id: &str, wait: Duration) -> Result<()> {
+pub(super) fn start_transactions(producer: &BaseProducer<Reports>, id: &str, wait: Duration) -> Result<()> {
     let acls = [Acl { operation: Operation::Write, resource: Resource::TransactionalId, name: id.to_owned() }];
     producer.init_transactions(wait).or_fault_needing("starting a transactional producer", &acls)
 }

@@ -11,7 +11,7 @@ use weir_core::{
 };
 
 use super::{GENERATIONS, MANIFESTS, RESTORE_POINTS, STATE, StateStore, TASK, state_files::file_name};
-use crate::{OrFault, Result};
+use crate::{Fault, OrFault, Result};
 
 /// The earlier checkpoints that clean-up leaves whole.
 #[derive(Default)]
@@ -24,6 +24,11 @@ pub(super) struct Kept {
 
 fn files_of(manifest: &Manifest) -> impl Iterator<Item = String> + use<> {
     manifest.state_files().into_iter().map(|(id, file)| file_name(id, file))
+}
+
+/// The checkpoint or the generation that a file is of. On HDFS a half-written file is `.NAME.tmp.1`.
+fn stem(name: &str) -> &str {
+    name.trim_start_matches('.').split('.').next().unwrap_or_default()
 }
 
 impl StateStore {
@@ -40,16 +45,22 @@ impl StateStore {
         self.kept.lock().expect("no holder panics")
     }
 
-    /// The state files of the restore points, once those that have had their time are deleted.
-    async fn files_of_restore_points(&self, now: Millis) -> Result<Vec<String>> {
+    /// What the restore points need, once those that have had their time are deleted: their state files, and every file
+    /// up to a checkpoint whose own cannot be read.
+    async fn needs_of_restore_points(&self, now: Millis) -> Result<(Vec<String>, Option<CheckpointId>)> {
         let (mut known, mut lasting) = (std::mem::take(&mut self.kept().restore_points), HashMap::new());
+        let mut unreadable = None;
         for name in self.list(RESTORE_POINTS).await? {
             let path = self.path(RESTORE_POINTS, &name);
             let point = match known.remove(&name) {
                 None if !name.ends_with(".json") && !name.ends_with(".pin") => continue,
-                None => {
-                    self.read_savepoint(&path).await?.map(|point| (point.created, files_of(&point.manifest).collect()))
-                }
+                None => match self.read_savepoint(&path).await {
+                    Err(Fault::Fatal(_)) => {
+                        unreadable = unreadable.max(stem(&name).parse().ok());
+                        continue;
+                    }
+                    point => point?.map(|point| (point.created, files_of(&point.manifest).collect())),
+                },
                 known => known,
             };
             match point {
@@ -59,7 +70,7 @@ impl StateStore {
         }
         let files = lasting.values().flat_map(|(_, files)| files).cloned().collect();
         self.kept().restore_points = lasting;
-        Ok(files)
+        Ok((files, unreadable))
     }
 
     /// Deletes the files that are older than a checkpoint which this host committed, and that nothing kept names.
@@ -70,14 +81,12 @@ impl StateStore {
         if self.kept().cleaned.is_some_and(|cleaned| cleaned.elapsed() < self.clean_up_pause) {
             return Ok(());
         }
-        let mut needed: HashSet<String> =
-            self.files_of_restore_points(now).await?.into_iter().chain(files_of(committed)).collect();
+        let (of_points, unreadable) = self.needs_of_restore_points(now).await?;
+        let mut needed: HashSet<String> = of_points.into_iter().chain(files_of(committed)).collect();
         needed.extend(self.kept().being_read.iter().flat_map(Weak::upgrade).flat_map(|held| files_of(&held)));
         let is_older = |name: &str| {
-            // On HDFS a half-written file is `.NAME.tmp.1`.
-            let first = name.trim_start_matches('.').split('.').next().unwrap_or_default();
-            first.parse().is_ok_and(|id: CheckpointId| id < committed.id)
-                || first.parse().is_ok_and(|claim: u64| claim < committed.id.generation)
+            stem(name).parse().is_ok_and(|id: CheckpointId| unreadable < Some(id) && id < committed.id)
+                || stem(name).parse().is_ok_and(|claim: u64| claim < committed.id.generation)
         };
         let mut unneeded = Vec::new();
         for folder in [MANIFESTS, STATE, GENERATIONS] {

@@ -1,11 +1,22 @@
 //! A store's folder as whole files.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{Error, ObjectStoreExt, PutMode, PutPayload, path::Path};
 
 use super::StateStore;
 use crate::{Fault, OrFault, Result};
+
+/// HDFS's client would wait for ever. This is longer than an object store's client takes to give up.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A request's outcome, or an error once it has taken too long.
+pub(super) async fn in_time<T>(request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let silence = |_| Err(Error::Generic { store: "request", source: format!("no answer in {PATIENCE:?}").into() });
+    tokio::time::timeout(PATIENCE, request).await.unwrap_or_else(silence)
+}
 
 impl StateStore {
     /// The names of the files at the top of the folder, sorted.
@@ -44,7 +55,7 @@ impl StateStore {
     }
 
     pub(super) async fn names_in(&self, folder: &Path) -> Result<Vec<String>> {
-        let listing = self.objects.list_with_delimiter(Some(folder)).await.or_passing(&self.name)?;
+        let listing = in_time(self.objects.list_with_delimiter(Some(folder))).await.or_passing(&self.name)?;
         let mut names: Vec<_> =
             listing.objects.iter().flat_map(|file| file.location.filename()).map(Into::into).collect();
         names.sort();
@@ -53,23 +64,23 @@ impl StateStore {
 
     /// Every file below a folder.
     pub(super) async fn below(&self, folder: &Path) -> Result<Vec<Path>> {
-        self.objects.list(Some(folder)).map_ok(|file| file.location).try_collect().await.or_passing(&self.name)
+        in_time(self.objects.list(Some(folder)).map_ok(|file| file.location).try_collect()).await.or_passing(&self.name)
     }
 
     pub(super) async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
-        match async { self.objects.get(path).await?.bytes().await }.await {
+        match in_time(async { self.objects.get(path).await?.bytes().await }).await {
             Err(Error::NotFound { .. }) => Ok(None),
             read => read.map(Some).or_passing(&self.name),
         }
     }
 
     pub(super) async fn put(&self, path: &Path, payload: PutPayload) -> Result<()> {
-        self.objects.put(path, payload).await.map(drop).or_passing(&self.name)
+        in_time(self.objects.put(path, payload)).await.map(drop).or_passing(&self.name)
     }
 
     /// False if the file exists.
     pub(super) async fn create(&self, path: &Path, payload: PutPayload) -> Result<bool> {
-        match self.objects.put_opts(path, payload, PutMode::Create.into()).await {
+        match in_time(self.objects.put_opts(path, payload, PutMode::Create.into())).await {
             Err(Error::AlreadyExists { .. }) => Ok(false),
             Err(Error::NotImplemented { .. } | Error::NotSupported { .. }) => Err(self.cannot_create()),
             created => created.map(|_| true).or_passing(format_args!("{}, asked for create-if-absent", self.name)),
@@ -87,7 +98,7 @@ impl StateStore {
     /// In one request where the store can. A file that is not there is no error.
     pub(super) async fn delete(&self, paths: Vec<Path>) -> Result<()> {
         let mut outcomes = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
-        while let Some(outcome) = outcomes.next().await {
+        while let Some(outcome) = in_time(async { outcomes.next().await.transpose() }).await.transpose() {
             if !matches!(outcome, Err(Error::NotFound { .. })) {
                 outcome.or_passing(&self.name)?;
             }

@@ -2,10 +2,13 @@
 
 mod cleanup;
 mod files;
+mod generations;
 mod savepoints;
 mod state_files;
 
 use std::{
+    fs::{DirBuilder, File},
+    os::unix::fs::DirBuilderExt,
     path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
@@ -22,6 +25,7 @@ use crate::{Fault, OrFault, Result, objects};
 
 const TASK: &str = "task-0";
 const DEPLOYMENT: &str = "deployment";
+const DELIVERED: &str = "delivered";
 const PLUGINS: &str = "plugins";
 const GENERATIONS: &str = "generations";
 const MANIFESTS: &str = "manifests";
@@ -56,6 +60,14 @@ pub fn folder_of(location: &str) -> Result<PathBuf> {
         .ok_or_else(|| Fault::fatal(format_args!("{location} does not name a folder")))
 }
 
+/// State has records' keys and values, so a new folder is for this user alone. It survives a loss of power.
+fn create_folder(folder: &std::path::Path) -> std::io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let new = folder.ancestors().take_while(|folder| !folder.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    folder.ancestors().skip(1).take(new).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
 impl StateStore {
     /// `location` is a folder or a URL.
     pub fn open(location: &str, pipeline: &str) -> Result<Self> {
@@ -70,7 +82,7 @@ impl StateStore {
             }
             None => {
                 let mut folder = folder_of(location)?;
-                std::fs::create_dir_all(&folder).or_fatal(&name)?;
+                create_folder(&folder).or_fatal(&name)?;
                 let objects = LocalFileSystem::new_with_prefix(&folder).or_fatal(&name)?.with_fsync(true);
                 folder.extend(pipeline);
                 (Arc::new(objects), Path::default(), Some(folder))
@@ -124,25 +136,13 @@ impl StateStore {
         self.deployment().await?.ok_or_else(|| Fault::passing(format_args!("{} lost a file", self.name)))
     }
 
-    /// Claims the next generation, which is above `floor`. A host that recovers passes its own, and gets None if
-    /// another has followed it.
-    pub async fn claim_generation(&self, own: Option<u64>, floor: u64) -> Result<Option<u64>> {
-        let (claimant, path) = (format!("{:032x}\n", self.claimant), |generation: u64| {
-            self.path(GENERATIONS, &format!("{generation:010}"))
-        });
-        loop {
-            let last = self.list(GENERATIONS).await?.iter().flat_map(|name| name.parse()).max().unwrap_or(0);
-            // A claim of this host's may have been made although its answer was lost.
-            if own.is_some_and(|own| last > own) && self.get(&path(last)).await?.is_none_or(|by| by != claimant) {
-                return Ok(None);
-            }
-            let next = last.max(own.unwrap_or(floor)) + 1;
-            if self.create(&path(next), claimant.clone().into()).await? {
-                // Some stores take the condition and ignore it.
-                let is_ignored = self.local.is_none() && self.create(&path(next), claimant.clone().into()).await?;
-                return if is_ignored { Err(self.cannot_create()) } else { Ok(Some(next)) };
-            }
-        }
+    /// The last checkpoint that every sink is known to have had all of.
+    pub async fn delivered(&self) -> Result<Option<CheckpointId>> {
+        Ok(self.get(&self.folder(DELIVERED)).await?.and_then(|id| String::from_utf8_lossy(&id).parse().ok()))
+    }
+
+    pub async fn put_delivered(&self, id: CheckpointId) -> Result<()> {
+        self.put(&self.folder(DELIVERED), id.to_string().into()).await
     }
 
     pub async fn put_plugin(&self, pin: &PluginPin, binary: &[u8]) -> Result<()> {

@@ -9,7 +9,7 @@ use weir_core::{
     savepoint::Savepoint,
 };
 
-use super::{PLUGINS, RESTORE_POINTS, StateStore, StateWriter, TASK, folder_of};
+use super::{PLUGINS, RESTORE_POINTS, StateStore, StateWriter, TASK, files::in_time, folder_of};
 use crate::{Fault, OrFault, Result, objects};
 
 const SAVEPOINT_FILE: &str = "savepoint.json";
@@ -51,7 +51,8 @@ impl StateStore {
 
     /// Of the folders that are there.
     pub async fn savepoint_locations(&self) -> Result<Vec<String>> {
-        let listing = self.objects.list_with_delimiter(Some(&self.file(SAVEPOINTS))).await.or_passing(&self.name)?;
+        let listing =
+            in_time(self.objects.list_with_delimiter(Some(&self.file(SAVEPOINTS)))).await.or_passing(&self.name)?;
         Ok(listing.common_prefixes.iter().flat_map(Path::filename).map(|name| self.savepoint_location(name)).collect())
     }
 
@@ -84,14 +85,15 @@ impl StateStore {
         Ok(savepoint.map(|savepoint| (store, savepoint)))
     }
 
-    /// Writes a checkpoint of this store into a folder that is new or empty.
-    pub async fn export(&self, point: &Savepoint, location: &str) -> Result<()> {
+    /// Writes a checkpoint of this store into a folder that is new or empty. One that `is_own` to the checkpoint can only
+    /// hold what an interrupted export has left, which is written again.
+    pub async fn export(&self, point: &Savepoint, location: &str, is_own: bool) -> Result<()> {
         let to = Self::at(location, None, "the savepoint")?;
         let is_empty = match &to.local {
             Some(folder) => folder.read_dir().or_fatal(location)?.next().is_none(),
             None => to.below(&to.pipeline).await?.is_empty(),
         };
-        if !is_empty {
+        if !is_empty && !is_own {
             return Err(Fault::fatal(format_args!("{location} is not empty")));
         }
         let manifest = match self.copy_checkpoint(&point.manifest, &to, point.manifest.id).await {

@@ -10,7 +10,7 @@ use tokio::{
 };
 use weir_core::{chain::ChunkRef, checkpoint::CheckpointId};
 
-use super::{STATE, StateStore};
+use super::{STATE, StateStore, files::in_time};
 use crate::{OrFault, Result};
 
 /// Starts each file: a name, and the format as a `u32`.
@@ -84,10 +84,10 @@ impl StateWriter {
 impl StateStore {
     pub async fn chunk(&self, checkpoint: CheckpointId, chunk: ChunkRef) -> Result<Bytes> {
         let path = self.state_path(checkpoint, chunk.file);
-        match self.objects.get_range(&path, chunk.offset..chunk.offset + u64::from(chunk.len)).await {
+        match in_time(self.objects.get_range(&path, chunk.offset..chunk.offset + u64::from(chunk.len))).await {
             Ok(bytes) if crc32fast::hash(&bytes) == chunk.crc32 => Ok(bytes),
             Ok(_) | Err(Error::NotFound { .. }) => Err(self.damaged(&path)),
-            Err(_) if self.objects.head(&path).await.is_ok_and(|file| file.size <= chunk.offset) => {
+            Err(_) if in_time(self.objects.head(&path)).await.is_ok_and(|file| file.size <= chunk.offset) => {
                 Err(self.damaged(&path))
             }
             Err(error) => Err(error).or_passing(&self.name),

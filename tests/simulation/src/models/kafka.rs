@@ -217,6 +217,8 @@ impl Writer for Producer {
         Ok(())
     }
 
+    fn wait_only_while(&mut self, _: Box<dyn Fn() -> Result<()> + Send>) {}
+
     fn open_for(&self) -> Duration {
         self.began.map_or(Duration::ZERO, |began| began.elapsed())
     }

@@ -30,6 +30,8 @@ pub struct Objects {
     files: InMemory,
     /// The highest generation that was ever claimed, and by whom.
     pub newest_claim: (u64, Process),
+    /// The restore points that were written by the owner of the time. A replaced host's may come too late.
+    promised: Vec<Path>,
 }
 
 fn at_once<T>(call: impl Future<Output = T>) -> T {
@@ -63,10 +65,10 @@ impl Objects {
         })
     }
 
-    pub fn restore_points(&self) -> Vec<Manifest> {
-        let listed = at_once(self.files.list_with_delimiter(Some(&path("restore-points", "")))).expect("it is memory");
-        let read = |file: ObjectMeta| Savepoint::decode(self.read(&file.location).ok()?.as_ref()).ok();
-        listed.objects.into_iter().filter_map(read).map(|point| point.manifest).collect()
+    /// Those that were promised.
+    pub fn restore_points(&self) -> Result<Vec<Manifest>, String> {
+        let read = |path| Savepoint::decode(self.read(path)?.as_ref()).map_err(|damage| damage.to_string());
+        self.promised.iter().map(|path| Ok(read(path)?.manifest)).collect()
     }
 
     fn check_last(&self, last: &Manifest) -> Result<(), String> {
@@ -110,6 +112,9 @@ impl ObjectStore for Client {
             let first = put()?;
             let answer = if is_retried { put() } else { Ok(first) };
             world.objects.newest_claim = world.objects.newest_claim.max((file.parse().unwrap_or(0), process));
+            if location.as_ref().contains("restore-points") && world.objects.newest_claim.1 == process {
+                world.objects.promised.push(location);
+            }
             answer
         })
         .await

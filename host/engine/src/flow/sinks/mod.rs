@@ -9,6 +9,7 @@ mod topics;
 
 use std::sync::Arc;
 
+pub use topics::Narrowest;
 use weir_core::{
     batch::{Batch, MAX_BATCH_BYTES, NO_TIMESTAMP, Parcel, Refusal, Stage},
     sink::Target,

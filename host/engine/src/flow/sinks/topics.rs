@@ -15,12 +15,16 @@ use weir_io::{
 };
 
 use super::{Outlets, Packing, Refusal};
-use crate::plan::SinkPlan;
+use crate::{lock, plan::SinkPlan};
 
 /// A field with no end of values must not fill the cluster.
 const MOST_TOPICS: usize = 1000;
 
+/// Of the topics that fields have chosen, the one that takes the least at once. The next producer's batches are made to fit.
+pub type Narrowest = Arc<std::sync::Mutex<Option<Destination>>>;
+
 pub struct Topics {
+    narrowest: Narrowest,
     cluster: Arc<dyn Kafka>,
     sources: Arc<[TopicExtent]>,
     known: Mutex<HashMap<String, Destination>>,
@@ -32,9 +36,14 @@ impl Outlets {
         sources: Vec<TopicExtent>,
         sinks: &[Destination],
         tables: Vec<Arc<dyn Table>>,
+        narrowest: Narrowest,
     ) -> Self {
         let known = Mutex::new(sinks.iter().map(|sink| (sink.name.clone(), sink.clone())).collect());
-        Self { topics: Some(Topics { cluster, sources: sources.into(), known }), subjects: Default::default(), tables }
+        Self {
+            topics: Some(Topics { narrowest, cluster, sources: sources.into(), known }),
+            subjects: Default::default(),
+            tables,
+        }
     }
 }
 
@@ -45,7 +54,12 @@ impl Topics {
         if !known.contains_key(name) && known.len() < MOST_TOPICS {
             let (cluster, sources, own) = (self.cluster.clone(), self.sources.clone(), name.to_owned());
             let prepared = spawn_blocking(move || cluster.prepare_sink(&Handle::current(), &own, &sources));
-            known.insert(name.to_owned(), prepared.await.map_err(Fault::passing)??);
+            let topic = prepared.await.map_err(Fault::passing)??;
+            let mut narrowest = lock(&self.narrowest);
+            if narrowest.as_ref().is_none_or(|narrowest| topic.max_bytes < narrowest.max_bytes) {
+                *narrowest = Some(topic.clone());
+            }
+            known.insert(name.to_owned(), topic);
         }
         Ok(known.get(name).cloned())
     }

@@ -1,0 +1,54 @@
+//! Each start and each recovery claims the next generation, by creating a file that only one host can.
+
+use object_store::path::Path;
+
+use super::{GENERATIONS, StateStore};
+use crate::Result;
+
+impl StateStore {
+    /// Claims the next generation, which is above `floor`. A host that recovers passes its own, and gets None if
+    /// another has followed it.
+    pub async fn claim_generation(&self, own: Option<u64>, floor: u64) -> Result<Option<u64>> {
+        let claimant = || self.claimant_text().into();
+        loop {
+            let last = self.last_generation().await?;
+            if own.is_some_and(|own| last > own) && !self.is_own_claim(last).await? {
+                return Ok(None);
+            }
+            let next = last.max(own.unwrap_or(floor)) + 1;
+            if self.create(&self.generation_path(next), claimant()).await? {
+                // Some stores take the condition and ignore it.
+                if self.local.is_some() || !self.create(&self.generation_path(next), claimant()).await? {
+                    return Ok(Some(next));
+                }
+                // Unless a successor has cleaned the claim up between the two.
+                if self.last_generation().await? == next {
+                    return Err(self.cannot_create());
+                }
+            }
+        }
+    }
+
+    /// Whether another host has claimed a later generation than this.
+    pub async fn has_successor(&self, own: u64) -> Result<bool> {
+        let last = self.last_generation().await?;
+        Ok(last > own && !self.is_own_claim(last).await?)
+    }
+
+    async fn last_generation(&self) -> Result<u64> {
+        Ok(self.list(GENERATIONS).await?.iter().flat_map(|name| name.parse()).max().unwrap_or(0))
+    }
+
+    /// A claim of this host's may have been made although its answer was lost.
+    async fn is_own_claim(&self, generation: u64) -> Result<bool> {
+        Ok(self.get(&self.generation_path(generation)).await?.is_some_and(|by| by == self.claimant_text()))
+    }
+
+    fn claimant_text(&self) -> String {
+        format!("{:032x}\n", self.claimant)
+    }
+
+    fn generation_path(&self, generation: u64) -> Path {
+        self.path(GENERATIONS, &format!("{generation:010}"))
+    }
+}
