@@ -1,9 +1,11 @@
 """What another engine does with a table, through pyiceberg: tables.py CATALOG TABLE COMMAND ARGUMENT, the first and last as JSON."""
 
 import base64
+import contextlib
 import datetime
 import json
 import re
+import struct
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.expressions import AlwaysTrue
+from pyiceberg.io.pyarrow import ArrowScan
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 
@@ -38,6 +42,27 @@ def rows(table: Table, condition: str | None) -> object:
 def totals(table: Table, column: str) -> object:
     values = table.scan(selected_fields=(column,)).to_arrow()[column]
     return [len(values), int(pc.sum(values).as_py() * 100)]
+
+
+def integers(table: Table, columns: list[str]) -> None:
+    """Streams these columns, one data file at a time in the order of their commits, each sorted by the first column.
+
+    A file is its number of rows and then each column, all as native 64-bit integers. A count of -1 ends them.
+    """
+    current, scan = table.current_snapshot(), table.scan(selected_fields=tuple(columns))
+    committed = {
+        entry.data_file.file_path: entry.sequence_number
+        for manifest in (current.manifests(table.io) if current else [])
+        for entry in manifest.fetch_manifest_entry(table.io)
+    }
+    reader = ArrowScan(table.metadata, table.io, scan.projection(), AlwaysTrue())
+    for task in sorted(scan.plan_files(), key=lambda own: committed[own.file.file_path]):
+        file = reader.to_table([task]).flatten().sort_by(columns[0])
+        sys.stdout.buffer.write(struct.pack("q", len(file)))
+        for name in columns:
+            values = file[name].fill_null(-1).cast(pa.int64()).combine_chunks()
+            sys.stdout.buffer.write(values.buffers()[1][: 8 * len(file)])
+    sys.stdout.buffer.write(struct.pack("q", -1))
 
 
 def describe(table: Table, _: None) -> object:
@@ -82,9 +107,16 @@ def append(table: Table, new: list[dict[str, Any]]) -> None:
 def rewrite(table: Table, _: None) -> None:
     """Moves every row to a new file, and expires all earlier snapshots."""
     table.overwrite(table.scan().to_arrow())
-    table.maintenance.expire_snapshots().older_than(
-        datetime.datetime.now(datetime.UTC)
-    ).commit()
+    expire(table, 0)
+
+
+def expire(table: Table, seconds: int) -> None:
+    """Expires the snapshots that are older than that, however busy the table is."""
+    before = datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=seconds)
+    while True:
+        with contextlib.suppress(CommitFailedException):
+            table.refresh().maintenance.expire_snapshots().older_than(before).commit()
+            return
 
 
 def roll_back(table: Table, _: None) -> None:
@@ -96,10 +128,12 @@ def roll_back(table: Table, _: None) -> None:
 COMMANDS: list[Callable[[Table, Any], object]] = [
     rows,
     totals,
+    integers,
     describe,
     commit_times,
     append,
     rewrite,
+    expire,
     roll_back,
 ]
 

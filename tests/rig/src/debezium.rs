@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::{
-    kafka::{QUIET_JVM, Record},
+    broker::QUIET_JVM,
+    kafka::Record,
     postgres,
     registry::Registry,
     root,

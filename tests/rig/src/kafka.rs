@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
-    net::TcpListener,
+    ops::Deref,
     time::{Duration, Instant},
 };
 
@@ -16,28 +15,32 @@ use rdkafka::{
     consumer::{BaseConsumer, Consumer},
     error::{KafkaError, RDKafkaErrorCode},
     message::{BorrowedMessage, Header, Headers, OwnedHeaders},
+    metadata::Metadata,
     producer::{BaseProducer, BaseRecord, Producer},
 };
 use tokio::runtime::Runtime;
 
 use crate::{
-    proxy::{Framing, Proxy},
-    root,
+    broker::{Broker, Node},
+    proxy::Proxy,
     secured::Secured,
     server::{Server, free_port},
-    tools, wait_for,
+    wait_for,
 };
 
 pub const WAIT: Duration = Duration::from_secs(60);
-pub const QUIET_JVM: &str = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error";
 
 pub struct Kafka {
-    pub address: String,
+    client: Client,
     /// A client that starts at the proxy's address is told to stay there.
     pub proxy: Proxy,
+    _server: Server,
+}
+
+pub struct Client {
+    pub address: String,
     admin: AdminClient<DefaultClientContext>,
     runtime: Runtime,
-    _server: Server,
 }
 
 /// A record to write, or one that was read.
@@ -72,56 +75,38 @@ impl Kafka {
 
     /// With more listeners, which take TLS.
     pub fn start_with(secured: Option<&Secured>) -> Result<Self> {
-        let class_path = class_path()?;
-        let (listener, folder) = (TcpListener::bind("127.0.0.1:0")?, tempfile::tempdir()?.keep());
-        let (port, behind, controller, proxied) =
-            (free_port()?, free_port()?, free_port()?, listener.local_addr()?.port());
-        let (settings, data) = (folder.join("server.properties"), folder.join("data"));
-        let listener_too = secured.map(Secured::listeners).unwrap_or_default();
-        let properties = format!(
-            "process.roles=broker,controller
-             node.id=1
-             controller.quorum.voters=1@127.0.0.1:{controller}
-             controller.listener.names=CONTROLLER
-             listeners=PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{behind},CONTROLLER://127.0.0.1:{controller}{listener_too}
-             advertised.listeners=PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{proxied}{listener_too}
-             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
-             log.dirs={}
-             log.retention.ms=-1
-             auto.create.topics.enable=false
-             group.initial.rebalance.delay.ms=0
-             offsets.topic.num.partitions=1
-             offsets.topic.replication.factor=1
-             transaction.state.log.num.partitions=1
-             transaction.state.log.replication.factor=1
-             transaction.state.log.min.isr=1
-             transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
-             log.cleaner.backoff.ms=200
-             socket.send.buffer.bytes=-1
-             socket.receive.buffer.bytes=-1",
-            data.display()
-        );
-        fs::write(&settings, properties + &secured.map(Secured::broker_settings).unwrap_or_default())?;
-        let java = |arguments: &[&str]| {
-            let mut java = tools::jvm_tool("java")?;
-            java.args(["-Xmx1g", "-XX:+UseParallelGC", QUIET_JVM, "-cp", &class_path]).args(arguments).arg(&settings);
-            anyhow::Ok(java)
+        let settings = "log.retention.ms=-1\nlog.cleaner.backoff.ms=200";
+        let node = Node {
+            id: 1,
+            controller: (1, free_port()?),
+            replicas: 1,
+            settings,
+            jvm: &["-Xmx1g", "-XX:+UseParallelGC"],
         };
-        tools::run(
-            java(&["kafka.tools.StorageTool", "format", "-t", "d2Vpci1wZWVycy1jbHVzdA", "-c"])?
-                .args(secured.map(|_| Secured::ADD_USER)),
-        )?;
-        let server = Server::start(&java(&["kafka.Kafka"])?, &folder, port)?;
-        let address = format!("127.0.0.1:{port}");
-        let kafka = Self {
-            admin: config(&address, &[]).create()?,
-            proxy: Proxy::start(listener, behind, Framing::Kafka)?,
-            runtime: tokio::runtime::Builder::new_current_thread().build()?,
-            address,
-            _server: server,
-        };
-        kafka.admin.inner().fetch_metadata(None, WAIT)?;
-        Ok(kafka)
+        let Broker { address, proxy, server } = node.start_broker(secured)?;
+        Ok(Self { client: Client::connect(address)?, proxy, _server: server })
+    }
+}
+
+impl Deref for Kafka {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl Client {
+    pub(crate) fn connect(address: String) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        let client = Self { admin: config(&address, &[]).create()?, runtime, address };
+        client.metadata(WAIT)?;
+        Ok(client)
+    }
+
+    /// Of every topic.
+    pub fn metadata(&self, patience: Duration) -> Result<Metadata> {
+        Ok(self.admin.inner().fetch_metadata(None, patience)?)
     }
 
     pub fn config(&self, settings: &[(&str, &str)]) -> ClientConfig {
@@ -130,7 +115,7 @@ impl Kafka {
 
     pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
         let topic =
-            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
+            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(-1)) };
         self.change(self.admin.create_topics([&topic], &AdminOptions::new()), name, partitions)
     }
 
@@ -252,11 +237,6 @@ impl Kafka {
         records.sort_by_key(|record| record.partition);
         Ok(records)
     }
-}
-
-/// Of the broker, and of Connect.
-pub(crate) fn class_path() -> Result<String> {
-    tools::jars("kafka", &root().join("tests/rig/broker/pom.xml"))
 }
 
 fn config(address: &str, settings: &[(&str, &str)]) -> ClientConfig {

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::{
-    kafka::QUIET_JVM,
+    broker::QUIET_JVM,
     proxy::{Framing, Proxy},
     root,
     server::{Server, free_port},
@@ -48,9 +48,14 @@ impl Lake {
     }
 
     pub fn pyiceberg_on(&self, table: &str, command: &str, argument: Value) -> Result<Value> {
+        answer(&mut self.pyiceberg_command(table, command, argument)?)
+    }
+
+    pub fn pyiceberg_command(&self, table: &str, command: &str, argument: Value) -> Result<Command> {
         let mut python = Command::new(tools::pyiceberg_python()?);
         python.env("AWS_EC2_METADATA_DISABLED", "true").arg("-B").arg(root().join("tests/rig/lake/tables.py"));
-        answer(python.args([&self.catalog.to_string(), table, command, &argument.to_string()]))
+        python.args([&self.catalog.to_string(), table, command, &argument.to_string()]);
+        Ok(python)
     }
 
     /// Runs a command of `Tables.java`, and gives the rows that it read.
@@ -140,6 +145,8 @@ impl Hdfs {
 
 /// SeaweedFS, with the bucket `lake` and a proxy before it.
 pub struct S3 {
+    /// The server's own, past the proxy.
+    pub address: String,
     pub proxy: Proxy,
     _server: Server,
 }
@@ -163,7 +170,7 @@ impl S3 {
         ]);
         weed.args([
             "-master.volumeSizeLimitMB=100",
-            "-volume.max=50",
+            "-volume.max=200",
             "-s3.port.iceberg=0",
             &format!("-s3.port={port}"),
         ]);
@@ -180,7 +187,8 @@ impl S3 {
         tools::run(
             Command::new("sh").args(["-c", shell]).arg(program).arg(format!("127.0.0.1:{master}.{master_grpc}")),
         )?;
-        Ok(Self { proxy: Proxy::start(TcpListener::bind("127.0.0.1:0")?, port, Framing::Bytes)?, _server })
+        let proxy = Proxy::start(TcpListener::bind("127.0.0.1:0")?, port, Framing::Bytes)?;
+        Ok(Self { address: format!("127.0.0.1:{port}"), proxy, _server })
     }
 
     /// For a state store at this address. With keys and an endpoint, no client looks anywhere else.

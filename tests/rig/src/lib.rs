@@ -1,11 +1,14 @@
 //! What the tests, the demo and the benchmark stand on: real servers on loopback, and generated orders.
 //! It shares no code with the host.
 
+pub mod broker;
 pub mod browser;
 pub mod cases;
 pub mod certificates;
+pub mod cluster;
 pub mod connect;
 pub mod debezium;
+pub mod disk;
 pub mod encoded;
 pub mod http;
 pub mod kafka;
@@ -18,6 +21,7 @@ pub mod registry;
 pub mod secured;
 mod server;
 pub mod shapes;
+pub mod usage;
 pub mod weir;
 
 use std::{
@@ -26,7 +30,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-pub use server::free_port;
+pub use server::{Server, free_port};
 pub use xtask::{plugins, root, tools};
 
 /// Asks again and again until there is an answer, for up to two minutes.

@@ -12,7 +12,7 @@ pub struct Redis {
     /// Without TLS, for the test itself.
     pub port: u16,
     tls_port: Option<u16>,
-    _server: Server,
+    pub server: Server,
 }
 
 impl Redis {
@@ -100,7 +100,7 @@ impl Redis {
         }
         fs::write(folder.join("redis.conf"), settings)?;
         command.arg(folder.join("redis.conf")).args(more.starts_with("sentinel").then_some("--sentinel"));
-        Ok(Self { _server: Server::start(&command, &folder, port)?, port, tls_port })
+        Ok(Self { server: Server::start(&command, &folder, port)?, port, tls_port })
     }
 
     pub fn tls_address(&self) -> String {

@@ -34,6 +34,12 @@ enum Chore {
         #[arg(allow_hyphen_values = true)]
         options: Vec<String>,
     },
+    /// Put Weir through faults of every kind on three brokers, and check each record that it wrote
+    #[command(disable_help_flag = true)]
+    Torture {
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -50,6 +56,7 @@ fn main() -> Result<()> {
         Chore::Plugins => build_plugins(),
         Chore::Package => package::archive(&build()?.join("weir")).map(|archive| println!("{}", archive.display())),
         Chore::Bench { options } => run(Command::new(build()?.join("bench")).args(options)),
+        Chore::Torture { options } => run(Command::new(build()?.join("torture")).args(options)),
     }
 }
 
@@ -81,7 +88,14 @@ fn build() -> Result<PathBuf> {
         build_plugins()?;
     }
     // Together, since apart their dependencies would get other features and be built twice.
-    cargo(&["build", "--locked", "--release", "--package", "weir-host", "--package", "weir-bench"])?;
+    cargo(&[
+        "build",
+        "--locked",
+        "--release",
+        "--package=weir-host",
+        "--package=weir-bench",
+        "--package=weir-torture",
+    ])?;
     Ok(root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join("release"))
 }
 

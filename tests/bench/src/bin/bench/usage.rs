@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+pub use weir_rig::usage::memory_mib;
 use weir_rig::weir::Weir;
 
 #[derive(Clone, Copy)]
@@ -51,15 +52,6 @@ fn seconds(process: &str, first: usize) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
     let fields = stat.rsplit_once(')').context("stat has no name")?.1.split_whitespace().skip(first).take(2);
     Ok(fields.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
-}
-
-/// `field` is `VmHWM` for the peak, or `Pss` for now, which counts a page once however often it is mapped. 0 once
-/// the process has ended.
-pub fn memory_mib(process: u32, field: &str) -> u64 {
-    let file = if field == "Pss" { "smaps_rollup" } else { "status" };
-    let status = fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default();
-    let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1)?.parse::<u64>().ok());
-    kib.unwrap_or(0) / 1024
 }
 
 /// Of every file below a folder. One that is deleted meanwhile is left out.

@@ -1,0 +1,54 @@
+//! The two pipelines. The second reads what the first has committed.
+
+use serde_json::{Value, json};
+use weir_rig::lake::Lake;
+
+use crate::input::{TTL, WINDOW};
+
+pub const INPUT: &str = "orders";
+/// The name of a pipeline, and of the topic that it writes.
+pub const TOTALS: &str = "totals";
+pub const WINDOWS: &str = "windows";
+/// The plugin that is swapped.
+pub const PLUGIN: &str = "running-total";
+
+pub fn dead_letters(pipeline: &str) -> String {
+    format!("{pipeline}.dlq")
+}
+
+pub fn commits(pipeline: &str) -> String {
+    format!("weir.{pipeline}.commits")
+}
+
+/// A change of state that is lost or repeated shows in every later total of its account.
+pub fn totals(lake: &Lake) -> Value {
+    json!({
+        "name": TOTALS,
+        "source": source(INPUT),
+        "operators": [
+            {"id": "unique", "plugin": "dedup", "key": ["p", "id"], "config": {"ttl": format!("{TTL}ms")}},
+            {"id": "total", "plugin": PLUGIN, "key": ["p", "account"], "config": {"ttl": "forever"}},
+        ],
+        "sinks": [{"kafka": {"topic": TOTALS}}, lake.sink(json!({}))],
+        "checkpoint": {"interval": "500ms"},
+        "shards": 8,
+    })
+}
+
+pub fn windows() -> Value {
+    let aggregates = json!({"orders": "count", "amounts": "sum(amount)", "totals": "sum(running.total)"});
+    let config = json!({"tumbling": format!("{WINDOW}ms"), "aggregates": aggregates});
+    json!({
+        "name": WINDOWS,
+        "source": source(TOTALS),
+        "operators": [{"id": "sums", "plugin": "window", "key": "p", "config": config}],
+        "sinks": [{"kafka": {"topic": WINDOWS}}],
+        "checkpoint": {"interval": "300ms"},
+        "shards": 4,
+    })
+}
+
+/// No partition goes idle, so no record is late.
+fn source(topic: &str) -> Value {
+    json!({"topics": [topic], "time": {"field": "ts", "delay": "0s", "idle": "1d"}})
+}
