@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
-use weir_rig::{kafka::Record, root, tools};
+use weir_rig::{kafka::Record, tools};
 
 use crate::job::{Job, KAFKA};
 
@@ -147,8 +147,7 @@ fn keys_go_to_the_partitions_that_the_java_producer_chooses() -> Result<()> {
         )?;
         job.start(&["--drain"])?.succeeds()?;
 
-        let (written, class_path) =
-            (KAFKA.read(&job.output)?, tools::jars("kafka", &root().join("tests/rig/broker/pom.xml"))?);
+        let (written, class_path) = (KAFKA.read(&job.output)?, tools::kafka_jars()?);
         fs::write(job.path("Choose.java"), JAVA)?;
         let keys =
             written.iter().map(|record| String::from_utf8_lossy(record.key.as_ref().expect("a key")).into_owned());

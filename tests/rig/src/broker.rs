@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use crate::{
     proxy::{Framing, Proxy},
-    root,
     secured::Secured,
     server::{Server, free_port},
     tools,
@@ -63,7 +62,7 @@ impl Node<'_> {
 
     fn start(&self, own: &str, secured: Option<&Secured>, port: u16) -> Result<Server> {
         let Self { id, controller: (controller, controller_port), replicas, settings, jvm } = *self;
-        let (class_path, in_sync) = (class_path()?, (replicas - 1).max(1));
+        let (class_path, in_sync) = (tools::kafka_jars()?, (replicas - 1).max(1));
         let folder = tempfile::tempdir()?.keep();
         let (file, data) = (folder.join("server.properties"), folder.join("data"));
         let properties = format!(
@@ -100,9 +99,4 @@ impl Node<'_> {
         )?;
         Server::start(&java(&["kafka.Kafka"])?, &folder, port)
     }
-}
-
-/// Of the broker, and of Connect.
-pub(crate) fn class_path() -> Result<String> {
-    tools::jars("kafka", &root().join("tests/rig/broker/pom.xml"))
 }

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use rdkafka::metadata::MetadataPartition;
 
 use crate::{
-    broker::{Broker, Node, QUIET_JVM, class_path},
+    broker::{Broker, Node, QUIET_JVM},
     kafka::Client,
     root,
     server::{Server, free_port},
@@ -104,7 +104,7 @@ impl Drop for Cluster {
 }
 
 fn start_leaders(address: &str) -> Result<Child> {
-    let (jars, classes) = (class_path()?, root().join("target/leaders"));
+    let (jars, classes) = (tools::kafka_jars()?, root().join("target/leaders"));
     tools::javac(&jars, &root().join("tests/rig/broker/java"), &classes)?;
     let mut java = tools::jvm_tool("java")?;
     java.args(JVM).args([QUIET_JVM, "-cp", &format!("{}:{jars}", classes.display()), "Leaders", address]);

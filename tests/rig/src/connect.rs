@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::{
-    broker::{QUIET_JVM, class_path},
+    broker::QUIET_JVM,
     http,
     kafka::Kafka,
     root,
@@ -21,7 +21,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn start(kafka: &Kafka) -> Result<Self> {
-        let (jars, folder, port) = (class_path()?, tempfile::tempdir()?.keep(), free_port()?);
+        let (jars, folder, port) = (tools::kafka_jars()?, tempfile::tempdir()?.keep(), free_port()?);
         let (classes, settings) = (folder.join("classes"), folder.join("worker.properties"));
         tools::javac(&jars, &root().join("tests/rig/connect"), &classes)?;
         fs::create_dir_all(classes.join("META-INF/services"))?;

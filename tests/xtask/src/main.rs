@@ -19,6 +19,9 @@ enum Chore {
         /// Also the slowest suites
         #[arg(long)]
         all: bool,
+        /// On this release of Apache Kafka, such as 3.9.1
+        #[arg(long, value_name = "VERSION")]
+        kafka: Option<String>,
         /// Only the tests whose names contain this
         filter: Option<String>,
     },
@@ -46,11 +49,12 @@ fn main() -> Result<()> {
     match Chore::parse() {
         Chore::Build => build().map(|folder| println!("{}", folder.join("weir").display())),
         Chore::Demo => run(&mut Command::new(build()?.join("demo"))),
-        Chore::Test { all, filter } => {
+        Chore::Test { all, kafka, filter } => {
             // The tests spend a third of their time waiting for servers.
             let threads = format!("--test-threads={}", std::thread::available_parallelism()?.get() * 3 / 2);
             let only = filter.as_deref().into_iter().chain(all.then_some("--include-ignored"));
-            run(through_clippy("test").args(["--no-fail-fast", "--", &threads]).args(only))
+            let kafka = kafka.map(|version| (tools::KAFKA_VERSION, version));
+            run(through_clippy("test").envs(kafka).args(["--no-fail-fast", "--", &threads]).args(only))
         }
         Chore::Lint => lint(),
         Chore::Plugins => build_plugins(),

@@ -15,6 +15,8 @@ pub use weir_author::toolchain::WASM_TARGET;
 use crate::root;
 
 const OLDEST_JAVA: u32 = 25;
+/// The variable that chooses another release of Apache Kafka for the rig.
+pub const KAFKA_VERSION: &str = "RIG_KAFKA_VERSION";
 
 /// Runs a command to its end, and gives its output.
 pub fn run(command: &mut Command) -> Result<String> {
@@ -25,9 +27,14 @@ pub fn run(command: &mut Command) -> Result<String> {
     Ok(text)
 }
 
-fn cache() -> PathBuf {
+/// For all of the user's programs.
+pub fn user_cache() -> PathBuf {
     let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
-    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("weir-dev")
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from)
+}
+
+fn cache() -> PathBuf {
+    user_cache().join("weir-dev")
 }
 
 /// A lock that holds across processes.
@@ -148,10 +155,22 @@ pub fn jvm_tool(name: &str) -> Result<Command> {
 
 /// The class path of the dependencies in a `pom.xml`.
 pub fn jars(name: &str, pom: &Path) -> Result<String> {
+    jars_with(name, pom, None)
+}
+
+/// Of the broker, and of Connect.
+pub fn kafka_jars() -> Result<String> {
+    let (pom, version) = (root().join("tests/rig/broker/pom.xml"), env::var(KAFKA_VERSION).ok());
+    let name = version.as_ref().map_or("kafka".into(), |version| format!("kafka-{version}"));
+    jars_with(&name, &pom, version.map(|version| format!("-Dkafka.version={version}")))
+}
+
+fn jars_with(name: &str, pom: &Path, flag: Option<String>) -> Result<String> {
     let name = format!("{name}-{}", hex::encode(&Sha256::digest(fs::read(pom)?)[..4]));
     let copy = |folder: &Path| {
         let into = format!("-DoutputDirectory={}", folder.display());
-        run(jvm_tool("mvn")?.args(["-q", "-B", "dependency:copy-dependencies", &into, "-f"]).arg(pom)).map(drop)
+        run(jvm_tool("mvn")?.args(["-q", "-B", "dependency:copy-dependencies", &into, "-f"]).arg(pom).args(flag))
+            .map(drop)
     };
     Ok(format!("{}/*", cached(&name, copy)?.display()))
 }
