@@ -70,7 +70,7 @@ struct Options {
     /// The inputs to run the first seven workloads on
     #[arg(long, num_args = 1.., default_values = ["usual"], value_parser = Shape::ALL.map(|shape| shape.name))]
     shapes: Vec<String>,
-    /// For `large-state`
+    /// For `large-state`. About 27 million come to 1 GB of stored state
     #[arg(long, default_value_t = 150_000_000, value_parser = clap::value_parser!(u64).range(1..))]
     keys: u64,
     /// For `churn`

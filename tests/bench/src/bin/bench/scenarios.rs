@@ -80,15 +80,16 @@ impl Bench {
         let mut weir = live.start()?;
         // Each stretch is loaded with the job frozen, and timed until its output is complete.
         let mut rates = Vec::new();
-        for stretch in 1..=keys.div_ceil(SAMPLE) {
+        for before in (0..keys).step_by(SAMPLE as usize) {
+            let count = SAMPLE.min(keys - before);
             weir.until_logged("is running")?;
             weir_rig::weir::signal(weir.id(), "STOP")?;
-            self.kafka.write("keys", (0..SAMPLE).map(|index| Record::new(index as i32 % PARTITIONS, new_key())))?;
+            self.kafka.write("keys", (0..count).map(|index| Record::new(index as i32 % PARTITIONS, new_key())))?;
             weir_rig::weir::signal(weir.id(), "CONT")?;
             let (started, written) =
                 (Instant::now(), || anyhow::Ok(self.kafka.ends(&live.sink)?.iter().sum::<i64>() as u64));
-            weir.until("the output", || Ok((written()? >= stretch * SAMPLE).then_some(())))?;
-            rates.push(SAMPLE as f64 / started.elapsed().as_secs_f64());
+            weir.until("the output", || Ok((written()? >= before + count).then_some(())))?;
+            rates.push(count as f64 / started.elapsed().as_secs_f64());
             live.catch_up(&mut weir)?;
         }
         let (keys, memory, stored) =
@@ -114,9 +115,10 @@ impl Bench {
         let started = Instant::now();
         live.start()?.until_logged("is running")?;
         let seconds = started.elapsed().as_secs_f64();
+        let megabytes = ((stored + grown) << 20) as f64 / 1e6;
         println!(
-            "  recovery takes {seconds:.1} s, {:.0} MB/s of stored state",
-            ((stored + grown) << 20) as f64 / 1e6 / seconds
+            "  after SIGKILL, {seconds:.1} s from the start to the first commit, with {megabytes:.0} MB stored: {:.0} MB/s",
+            megabytes / seconds
         );
         Ok(())
     }
