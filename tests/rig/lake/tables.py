@@ -56,7 +56,9 @@ def integers(table: Table, columns: list[str]) -> None:
         for entry in manifest.fetch_manifest_entry(table.io)
     }
     reader = ArrowScan(table.metadata, table.io, scan.projection(), AlwaysTrue())
-    for task in sorted(scan.plan_files(), key=lambda own: committed[own.file.file_path]):
+    for task in sorted(
+        scan.plan_files(), key=lambda own: committed[own.file.file_path]
+    ):
         file = reader.to_table([task]).flatten().sort_by(columns[0])
         sys.stdout.buffer.write(struct.pack("q", len(file)))
         for name in columns:

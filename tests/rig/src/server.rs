@@ -12,7 +12,7 @@ use crate::{wait_for, weir::signal};
 
 /// Runs the server, and again for each line of its own input, until that closes, which happens however this process
 /// ends. Then it kills the server and removes its folder.
-const KEEPER: &str = r#"trap '' INT; run() { "$@" & echo $! >"$0/pid"; wait $!; : >"$0/ended"; }
+const KEEPER: &str = r#"trap '' INT TERM; run() { "$@" & echo $! >"$0/pid"; wait $!; : >"$0/ended"; }
 run "$@" & while read -r _; do run "$@" & done
 [ -e "$0/ended" ] || kill -9 "$(cat "$0/pid")"; wait; rm -rf "$0""#;
 

@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use weir_rig::weir::{Weir, signal};
+use weir_rig::{
+    tools,
+    weir::{Weir, signal},
+};
 
 /// What `weir serve` logs where `weir run` would exit.
 const FAILED: &str = "it has failed";
@@ -45,7 +48,7 @@ impl<'a> Host<'a> {
         self.starts.update(|starts| starts + 1);
         let name = format!("{}-{}", self.pipeline, self.starts.get());
         // A cache has the lock of `weir serve`, which is not to be shared, and compiled plugins, which are.
-        let (cache, compiled) = (self.folder.join("caches").join(&name), self.folder.join("caches/compiled"));
+        let (cache, compiled) = (self.folder.join("caches").join(&name), tools::user_cache().join("wasmtime"));
         fs::create_dir_all(&cache).and(fs::create_dir_all(&compiled)).and(symlink(compiled, cache.join("wasmtime")))?;
         let weir = Weir::start((self.command)().env("XDG_CACHE_HOME", cache).args(flags))?;
         Ok(Process { log_file: self.folder.join(format!("{name}.log")), name, weir })

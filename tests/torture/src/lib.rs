@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long, default_value_t = 50_000_000)]
     pub records: u64,
     /// In records a second
-    #[arg(long, default_value_t = 50_000, value_parser = clap::value_parser!(u64).range(1000..=100_000))]
+    #[arg(long, default_value_t = 45_000, value_parser = clap::value_parser!(u64).range(1000..=100_000))]
     pub rate: u64,
     /// Of the records and the choice of faults. Timing differs from run to run all the same
     #[arg(long, default_value_t = 1)]

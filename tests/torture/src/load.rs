@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The load waits rather than get further than this ahead of what is checked.
-const MOST_SECONDS_AHEAD: u64 = 15;
+const MOST_SECONDS_AHEAD: u64 = 5;
 const PRODUCER: [(&str, &str); 9] = [
     ("enable.idempotence", "true"),
     ("message.timeout.ms", "0"),

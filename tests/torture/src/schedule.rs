@@ -5,7 +5,7 @@ use fastrand::Rng;
 
 use crate::faults::Kind;
 
-const MOST_AT_ONCE: usize = 5;
+const MOST_AT_ONCE: usize = 7;
 /// In this part of a run no host is ended, so that a leak can show.
 const LONG_LIFE: std::ops::Range<f64> = 0.2..0.8;
 

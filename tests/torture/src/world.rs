@@ -51,20 +51,22 @@ impl<'a> World<'a> {
         fs::write(folder.join(TOTALS_FILE), format!("{:#}", pipelines::totals(&servers.lake_for_hosts())))?;
         fs::write(folder.join("windows.yaml"), format!("{:#}", pipelines::windows()))?;
         install_plugin(folder, false)?;
-        let set_up = move |mut command: Command, state: &str| {
-            command.env("WEIR_KAFKA", servers.kafka.proxied_address()).envs(servers.redis.variables());
-            command.env("WEIR_STATE", state).envs(S3::variables(&servers.s3.proxy.address));
-            command.env("WEIR_PLUGINS", folder.join("plugins")).current_dir(folder);
-            command
+        let set_up = move |mut setpriv: Command, state: &str| {
+            // No host outlives this process, however that ends.
+            setpriv.arg("--pdeathsig=KILL").arg(weir);
+            setpriv.env("WEIR_KAFKA", servers.kafka.proxied_address()).envs(servers.redis.variables());
+            setpriv.env("WEIR_STATE", state).envs(S3::variables(&servers.s3.proxy.address));
+            setpriv.env("WEIR_PLUGINS", folder.join("plugins")).current_dir(folder);
+            setpriv
         };
-        let on_s3 = move || set_up(Command::new(weir), "s3://lake/state");
+        let on_s3 = move || set_up(Command::new("setpriv"), "s3://lake/state");
         let totals = Host::new(TOTALS, folder, move || {
             let (mut serve, endpoint) = (on_s3(), format!("--allow-location=http://{}", servers.s3.proxy.address));
             serve.args(["serve", "--listen=127.0.0.1:0", "--allow-location=s3://lake", &endpoint]);
             serve
         });
         let windows = Host::new(WINDOWS, folder, move || {
-            let mut run = set_up(servers.disk.command(weir), &format!("{}/state", servers.disk_path.display()));
+            let mut run = set_up(servers.disk.command("setpriv"), &format!("{}/state", servers.disk_path.display()));
             run.arg("run").arg(folder.join("windows.yaml"));
             run
         });
