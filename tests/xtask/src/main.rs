@@ -19,6 +19,9 @@ enum Chore {
         /// Also the slowest suites
         #[arg(long)]
         all: bool,
+        /// On this release of Apache Kafka, such as 3.9.1
+        #[arg(long, value_name = "VERSION")]
+        kafka: Option<String>,
         /// Only the tests whose names contain this
         filter: Option<String>,
     },
@@ -40,17 +43,24 @@ enum Chore {
         #[arg(allow_hyphen_values = true)]
         options: Vec<String>,
     },
+    /// Put Weir through faults of every kind on three brokers, and check each record that it wrote
+    #[command(disable_help_flag = true)]
+    Torture {
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
     match Chore::parse() {
         Chore::Build => build().map(|folder| println!("{}", folder.join("weir").display())),
         Chore::Demo => run(&mut Command::new(build()?.join("demo"))),
-        Chore::Test { all, filter } => {
+        Chore::Test { all, kafka, filter } => {
             // The tests spend a third of their time waiting for servers.
             let threads = format!("--test-threads={}", std::thread::available_parallelism()?.get() * 3 / 2);
             let only = filter.as_deref().into_iter().chain(all.then_some("--include-ignored"));
-            run(through_clippy("test").args(["--no-fail-fast", "--", &threads]).args(only))
+            let kafka = kafka.map(|version| (tools::KAFKA_VERSION, version));
+            run(through_clippy("test").envs(kafka).args(["--no-fail-fast", "--", &threads]).args(only))
         }
         // From the tests' build, whose assertions are on.
         Chore::Simulate { options } => run(through_clippy("build").args(["--bin", "simulate"]))
@@ -59,6 +69,7 @@ fn main() -> Result<()> {
         Chore::Plugins => build_plugins(),
         Chore::Package => package::archive(&build()?.join("weir")).map(|archive| println!("{}", archive.display())),
         Chore::Bench { options } => run(Command::new(build()?.join("bench")).args(options)),
+        Chore::Torture { options } => run(Command::new(build()?.join("torture")).args(options)),
     }
 }
 
@@ -90,7 +101,14 @@ fn build() -> Result<PathBuf> {
         build_plugins()?;
     }
     // Together, since apart their dependencies would get other features and be built twice.
-    cargo(&["build", "--locked", "--release", "--package", "weir-host", "--package", "weir-bench"])?;
+    cargo(&[
+        "build",
+        "--locked",
+        "--release",
+        "--package=weir-host",
+        "--package=weir-bench",
+        "--package=weir-torture",
+    ])?;
     Ok(target().join("release"))
 }
 
