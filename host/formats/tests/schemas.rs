@@ -280,6 +280,30 @@ fn protobuf_is_read_as_its_specification_says() {
 }
 
 #[test]
+fn protobuf_that_is_written_in_an_unusual_way_means_what_it_does_to_other_readers() {
+    let schema = protobuf(
+        r#"syntax = "proto3"; import "google/protobuf/timestamp.proto";
+        message M { oneof o { P a = 1; sint32 b = 2; google.protobuf.Timestamp c = 3; } map<string, P> m = 4; }
+        message P { int32 x = 1; int32 y = 2; }"#,
+    );
+    let cases: [(&[u8], &str); 5] = [
+        // Another member of the oneof between two parts of a message.
+        (b"\x0a\x02\x08\x01\x10\x02\x0a\x02\x10\x02", r#"{"a":{"x":0,"y":2},"m":{}}"#),
+        // A map's value in two parts.
+        (b"\x22\x08\x12\x02\x08\x01\x12\x02\x10\x02", r#"{"m":{"":{"x":1,"y":2}}}"#),
+        // Bits past the 32 of their type.
+        (b"\x10\x82\x80\x80\x80\x10", r#"{"b":1,"m":{}}"#),
+        (b"\x1a\x06\x10\x80\x80\x80\x80\x10", r#"{"c":"1970-01-01T00:00:00Z","m":{}}"#),
+        // A group that the schema lacks, with another in it.
+        (b"\x4b\x10\x08\x53\x54\x4c\x10\x02", r#"{"b":1,"m":{}}"#),
+    ];
+    for (body, json) in cases {
+        assert_eq!(decode(&schema, body).as_deref(), Ok(json));
+    }
+    assert!(decode(&schema, b"\x4b\x54").is_err() && decode(&schema, &[0x4b; 100_000]).is_err());
+}
+
+#[test]
 fn input_past_a_limit_is_refused() {
     let list = avro(json!({"type": "record", "name": "L", "fields": [{"name": "next", "type": ["null", "L"]}]}));
     assert!(decode(&list, &[2; 100_000]).unwrap_err().contains("100 deep"));

@@ -20,6 +20,8 @@ pub use write::encode;
 const VARINT: u64 = 0;
 const EIGHT_BYTES: u64 = 1;
 const DELIMITED: u64 = 2;
+const START_GROUP: u64 = 3;
+const END_GROUP: u64 = 4;
 const FOUR_BYTES: u64 = 5;
 
 /// The messages that are one value to operators, and the files that have them.

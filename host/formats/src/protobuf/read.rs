@@ -1,6 +1,6 @@
 //! Fields come in any order, and any number of times: the last counts, but messages merge and lists join.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::civil;
 use prost_reflect::DynamicMessage;
@@ -11,7 +11,9 @@ use weir_core::{
 };
 use weir_wit::{Cell, Kind};
 
-use super::{DELIMITED, EIGHT_BYTES, FOUR_BYTES, VARINT, bare_wire_type, well_known, wire_type};
+use super::{
+    DELIMITED, EIGHT_BYTES, END_GROUP, FOUR_BYTES, START_GROUP, VARINT, bare_wire_type, well_known, wire_type,
+};
 use crate::{
     MAX_DEPTH, json,
     pick::{Pick, Picked},
@@ -54,9 +56,12 @@ impl<'a> Raw<'a> {
 
     #[inline(always)]
     fn next(rest: &mut &'a [u8]) -> Result<Self> {
-        let tag =
-            u32::try_from(varint::read(rest)?).ok().filter(|tag| tag >> 3 > 0).ok_or("a field has no valid number")?;
-        Ok(Self { field: tag >> 3, ..Self::untagged(u64::from(tag & 7), rest)? })
+        let (field, wire_type) = read_tag(rest)?;
+        let raw = Self::untagged(wire_type, rest).or_else(|why| {
+            *rest = after_group(field, rest, 0).filter(|_| wire_type == START_GROUP).ok_or(why)?;
+            Ok(Self { wire_type: START_GROUP as u8, ..Self::default() })
+        });
+        raw.map(|raw| Self { field, ..raw })
     }
 
     #[inline(always)]
@@ -74,6 +79,26 @@ impl<'a> Raw<'a> {
     #[inline(always)]
     fn expect(self, wire_type: u64) -> Result<Self> {
         if u64::from(self.wire_type) == wire_type { Ok(self) } else { Err(WRONG_TYPE) }
+    }
+}
+
+/// A field's number and its wire type.
+#[inline(always)]
+fn read_tag(rest: &mut &[u8]) -> Result<(u32, u64)> {
+    let tag =
+        u32::try_from(varint::read(rest)?).ok().filter(|tag| tag >> 3 > 0).ok_or("a field has no valid number")?;
+    Ok((tag >> 3, u64::from(tag & 7)))
+}
+
+/// What follows a group that has just started. None is read, but a writer's schema may have one that this lacks.
+#[cold]
+fn after_group(group: u32, mut rest: &[u8], depth: usize) -> Option<&[u8]> {
+    loop {
+        match read_tag(&mut rest).ok()? {
+            (field, END_GROUP) => return (field == group).then_some(rest),
+            (field, START_GROUP) if depth < MAX_DEPTH => rest = after_group(field, rest, depth + 1)?,
+            (_, wire_type) => _ = Raw::untagged(wire_type, &mut rest).ok()?,
+        }
     }
 }
 
@@ -97,7 +122,7 @@ fn first_fields<'a, const N: usize>(parts: &[Raw<'a>]) -> Result<[Option<Raw<'a>
     Ok(fields)
 }
 
-/// The occurrences of the wanted members, in the members' order. Of a oneof, only those of the last that was set.
+/// The occurrences of the wanted members, in the members' order. Of a oneof, only those since another member was set.
 #[inline(always)]
 fn collect<'a>(
     members: &[Member],
@@ -121,9 +146,17 @@ fn collect<'a>(
     })?;
     if has_oneof {
         let oneof = |raw: &Raw| members[raw.field as usize].oneof.as_deref();
-        let last: std::collections::HashMap<_, _> =
-            fields.iter().filter_map(|raw| Some((oneof(raw)?, raw.field))).collect();
-        fields.retain(|raw| oneof(raw).is_none_or(|oneof| last[oneof] == raw.field));
+        // From the end: each oneof's last member, until another is met.
+        let mut last = HashMap::new();
+        fields.reverse();
+        fields.retain(|raw| {
+            oneof(raw).is_none_or(|oneof| {
+                let member = last.entry(oneof).or_insert(Some(raw.field));
+                *member = member.filter(|&member| member == raw.field);
+                member.is_some()
+            })
+        });
+        fields.reverse();
     }
     if !is_sorted {
         fields.sort_by_key(|raw| raw.field);
@@ -236,7 +269,12 @@ impl Reader<'_> {
     fn map(&self, keys: NodeId, values: NodeId, raws: &[Raw], depth: usize, out: &mut Vec<u8>) -> Result<()> {
         let (mut entries, mut seen) = (Vec::new(), HashSet::new());
         for &raw in raws.iter().rev() {
-            let ([key, value], mut name) = (first_fields(&[raw])?, Vec::new());
+            let (mut key, mut value, mut name) = (None, smallvec::SmallVec::<_, 1>::new(), Vec::new());
+            each_field(&[raw], |raw| match raw.field {
+                1 => key = Some(raw),
+                2 => value.push(raw),
+                _ => {}
+            })?;
             self.value(keys, key.as_slice(), depth, &mut name)?;
             entries.extend(seen.insert(name.clone()).then_some((name, value)));
         }
@@ -257,6 +295,9 @@ fn write_scalar(shape: &Shape, raw: Option<&Raw>, out: &mut Vec<u8>) -> Result<(
     let Raw { number, bytes, .. } = raw.map_or(Ok(Raw::default()), |raw| raw.expect(bare_wire_type(shape)))?;
     let mut integer = |number: i64| scalar::write_integer(Meaning::Plain, number, out);
     match shape {
+        Shape::Integer(Integer { wire: Wire::Zigzag, bits: 32, .. }) => {
+            integer(varint::unzigzag((number as u32).into()))
+        }
         Shape::Integer(Integer { wire: Wire::Zigzag, .. }) => integer(varint::unzigzag(number)),
         Shape::Integer(Integer { bits: 32, is_signed: true, .. }) => integer((number as i32).into()),
         Shape::Integer(Integer { bits: 32, .. }) => integer((number as u32).into()),
@@ -277,8 +318,8 @@ fn write_scalar(shape: &Shape, raw: Option<&Raw>, out: &mut Vec<u8>) -> Result<(
 
 /// Of a message that is one value to operators.
 fn write_message(node: &Node, raws: &[Raw], out: &mut Vec<u8>) -> Result<()> {
-    let integer =
-        |raw: Option<Raw>| raw.map_or(Ok(0), |raw| raw.expect(VARINT).map(|raw| i128::from(raw.number as i64)));
+    let long = |raw: Option<Raw>| raw.map_or(Ok(0), |raw| raw.expect(VARINT).map(|raw| raw.number as i64));
+    let integer = |raw| long(raw).map(|number| i128::from(number as i32));
     if node.meaning == Meaning::WellKnown {
         let bytes: Vec<u8> = raws.iter().flat_map(|raw| raw.bytes).copied().collect();
         let message = DynamicMessage::decode(well_known(node), &*bytes).map_err(|_| "a well-known type is damaged")?;
@@ -303,7 +344,7 @@ fn write_message(node: &Node, raws: &[Raw], out: &mut Vec<u8>) -> Result<()> {
         Meaning::Time { .. } => {
             ((integer(first)? * 60 + integer(second)?) * 60 + integer(third)?) * SECOND + integer(fourth)?
         }
-        _ => integer(first)? * SECOND + integer(second)?,
+        _ => i128::from(long(first)?) * SECOND + integer(second)?,
     };
     scalar::write_time(node.meaning, count, out);
     Ok(())
@@ -313,7 +354,9 @@ fn write_message(node: &Node, raws: &[Raw], out: &mut Vec<u8>) -> Result<()> {
 #[inline]
 fn millis(raws: &[Raw]) -> Option<Millis> {
     let [seconds, nanos] = first_fields(raws).ok()?.map(|raw| raw.unwrap_or_default().expect(VARINT));
-    (seconds.ok()?.number as i64).checked_mul(1000)?.checked_add((nanos.ok()?.number as i64).div_euclid(1_000_000))
+    (seconds.ok()?.number as i64)
+        .checked_mul(1000)?
+        .checked_add((nanos.ok()?.number as i32).div_euclid(1_000_000).into())
 }
 
 /// Of a proto2 field, as its descriptor has it.
