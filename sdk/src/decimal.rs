@@ -258,9 +258,19 @@ impl<'de> Deserialize<'de> for Decimal {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Reader {
     /// Stored sums may have grown past the limit on input.
     stored: bool,
+}
+
+impl<'de> de::DeserializeSeed<'de> for Reader {
+    type Value = Decimal;
+
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Decimal, D::Error> {
+        deserializer.deserialize_any(self)
+    }
 }
 
 impl<'de> de::Visitor<'de> for Reader {
@@ -272,7 +282,7 @@ impl<'de> de::Visitor<'de> for Reader {
 
     #[inline]
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Decimal, E> {
-        if self.stored {
+        if self.stored && !text.contains(['e', 'E']) {
             text.parse().map(Decimal::from_big).map_err(E::custom)
         } else {
             text.parse().map_err(E::custom)
@@ -294,12 +304,17 @@ impl<'de> de::Visitor<'de> for Reader {
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut pair: A) -> Result<Decimal, A::Error> {
-        match (pair.next_element::<Decimal>()?, pair.next_element::<i64>()?) {
-            (Some(Decimal(Repr::Small { units, .. })), Some(scale)) if (0..=SMALL_DIGITS.into()).contains(&scale) => {
+        // Serde calls state human-readable inside a tagged enum or a flattened struct, so a pair may also be input. A
+        // scale below zero is never stored, and like a vast one it would stand for any number of digits.
+        match (pair.next_element_seed(self)?, pair.next_element::<u32>()?) {
+            (_, Some(scale)) if !self.stored && scale > u16::MAX.into() => {
+                Err(de::Error::custom("its scale is too large"))
+            }
+            (Some(Decimal(Repr::Small { units, .. })), Some(scale)) if scale <= SMALL_DIGITS.into() => {
                 Ok(Decimal(Repr::Small { units, scale: scale as u8 }))
             }
             (Some(units), Some(scale)) => {
-                Ok(Decimal::from_big(BigDecimal::new(units.big().as_bigint_and_scale().0.into_owned(), scale)))
+                Ok(Decimal::from_big(BigDecimal::new(units.big().as_bigint_and_scale().0.into_owned(), scale.into())))
             }
             _ => Err(de::Error::invalid_length(0, &self)),
         }

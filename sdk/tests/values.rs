@@ -85,6 +85,28 @@ fn a_config_error_names_its_setting() {
 }
 
 #[test]
+fn a_stored_decimal_cannot_stand_for_endless_digits() {
+    let endless = [json!([1, -9_000_000_000_i64]), json!([1, 9_000_000_000_i64]), json!(["1e9000000000", 0])];
+    for pair in endless {
+        assert!(rmp_serde::from_slice::<Decimal>(&rmp_serde::to_vec(&pair).unwrap()).is_err(), "{pair}");
+        assert!(serde_json::from_value::<Decimal>(pair).is_err());
+    }
+}
+
+#[test]
+fn a_decimal_in_a_tagged_enum_comes_back_from_storage() {
+    #[derive(Debug, PartialEq, serde::Serialize, Deserialize)]
+    #[serde(tag = "kind")]
+    enum Payment {
+        Paid { amount: Decimal },
+    }
+    for amount in ["12.50", "1e30"] {
+        let payment = Payment::Paid { amount: amount.parse().unwrap() };
+        assert_eq!(rmp_serde::from_slice::<Payment>(&rmp_serde::to_vec_named(&payment).unwrap()).unwrap(), payment);
+    }
+}
+
+#[test]
 fn decimals_keep_their_digits() {
     let decimal = |text: &str| text.parse::<Decimal>().unwrap();
     let mut sum = decimal("10.50");
