@@ -160,6 +160,17 @@ impl<O: Operator> Harness<O> {
         self.chain.0.iter().try_for_each(|chunk| self.runtime.restore(chunk, O::STATE_VERSION, self.watermark))
     }
 
+    /// All of the state, as the chunks that a host would store.
+    pub fn snapshot(&mut self) -> Result<Vec<Vec<u8>>> {
+        self.chain.0.clear();
+        self.checkpoint().map(|_| self.chain.0.clone())
+    }
+
+    /// Applies one chunk of a [`snapshot`](Self::snapshot) that was taken under the same state version.
+    pub fn restore(&mut self, chunk: &[u8]) -> Result<()> {
+        self.runtime.restore(chunk, O::STATE_VERSION, self.watermark).map(|()| self.chain.0.push(chunk.to_vec()))
+    }
+
     /// Replaces the operator with a later version that is restored from its state, as an upgrade does.
     pub fn upgrade<New: Operator>(mut self, config: Json) -> Result<Harness<New>> {
         self.checkpoint()?;

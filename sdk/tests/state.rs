@@ -137,6 +137,12 @@ fn a_large_state_survives_rounds_of_slices_and_its_deltas_stay_small() {
 }
 
 #[test]
+fn a_chunk_of_a_newer_format_is_refused_by_its_number() {
+    let refusal = Harness::<Puppet>::open(json!({}), &["k"]).unwrap().restore(b"\x02\x06values").unwrap_err();
+    assert_eq!(refusal.to_string(), "the state has format 2, a newer format than this SDK's 1");
+}
+
+#[test]
 fn expired_entries_leave_the_snapshots() {
     let mut harness = Harness::<Puppet>::open(json!({}), &["key"]).unwrap();
     for key in 0..1000 {

@@ -119,7 +119,9 @@ impl Progress {
 }
 
 pub(crate) fn restore_chunk(states: &States, mut chunk: &[u8], state_version: u32, watermark: Millis) -> Result<()> {
-    ensure!(chunk.split_off_first() == Some(&FORMAT), "the state was written in a newer format than this SDK's");
+    let &format = chunk.split_off_first().context("a chunk is empty")?;
+    ensure!(format <= FORMAT, "the state has format {format}, a newer format than this SDK's {FORMAT}");
+    ensure!(format == FORMAT, "the state is not in the SDK's format");
     let name = read_varint(&mut chunk).and_then(|len| chunk.split_off(..len)).context("a chunk is cut short")?;
     let name = String::from_utf8_lossy(name);
     let declared = states.iter().find(|(declared, _)| *declared == name);
