@@ -51,10 +51,10 @@ fn a_file_in_the_folder_wins_and_a_bad_one_is_refused_with_its_reason() -> Resul
     };
     assert_eq!(try_with(&component)?.out, "{}\n{}\n");
 
-    let mut of_the_future = component.clone();
+    let (mut of_the_future, mut of_the_next) = (component.clone(), component.clone());
     let version = b"weir:plugin/operator@1.1.0";
     for at in (0..component.len()).filter(|&at| component[at..].starts_with(version)) {
-        of_the_future[at + version.len() - 5] = b'7';
+        (of_the_future[at + version.len() - 5], of_the_next[at + version.len() - 3]) = (b'7', b'2');
     }
     for (binary, reason) in [
         (&b"#!/bin/sh"[..], "not a WebAssembly file"),
@@ -62,6 +62,7 @@ fn a_file_in_the_folder_wins_and_a_bad_one_is_refused_with_its_reason() -> Resul
         (b"\0asm\x0d\0\x01\0", "not a Weir plugin"),
         (&component[..component.len() / 2], "may be cut short"),
         (&of_the_future, "it is for weir:plugin@7.1.0, and this host has 1.1.0"),
+        (&of_the_next, "it is for weir:plugin@1.2.0, and this host has 1.1.0"),
     ] {
         try_with(binary)?.assert_failed_with(&["p.yaml:4:", "dedup.wasm", reason]);
     }

@@ -14,7 +14,7 @@ use crate::{
     chain::{Chain, Link},
     plugin::{Pins, PluginPin},
     replay::Replayed,
-    table::TableState,
+    table::{TableState, WORK_FORMAT},
 };
 
 pub const MANIFEST_FORMAT: u32 = 3;
@@ -238,7 +238,18 @@ impl Manifest {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, BadFormat> {
-        decode(bytes, MANIFEST_FORMAT)
+        let manifest: Self = decode(bytes, MANIFEST_FORMAT)?;
+        manifest.check_formats().map(|()| manifest)
+    }
+
+    /// Its own, and those of the commits that tables are owed.
+    pub(crate) fn check_formats(&self) -> Result<(), BadFormat> {
+        check_format(self.format, MANIFEST_FORMAT)?;
+        for (table, pending) in self.tables.iter().filter_map(|(table, state)| Some((table, state.pending.as_ref()?))) {
+            let of_table = |newer| BadFormat::NewerWork { table: table.clone(), newer };
+            check_format(pending.work.state_version, WORK_FORMAT).map_err(of_table)?;
+        }
+        Ok(())
     }
 }
 
@@ -258,12 +269,32 @@ impl CommitRecord {
     }
 }
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it has format {found}, from a newer Weir; this one reads up to {known}")]
+pub struct Newer {
+    pub found: u32,
+    pub known: u32,
+}
+
+pub fn check_format(found: u32, known: u32) -> Result<(), Newer> {
+    if found > known { Err(Newer { found, known }) } else { Ok(()) }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum BadFormat {
-    #[error("it has format {found}, from a newer Weir; this one reads up to {known}")]
-    Newer { found: u32, known: u32 },
+    #[error(transparent)]
+    Newer(#[from] Newer),
+    #[error("the commit that {table} is owed: {newer}")]
+    NewerWork { table: String, newer: Newer },
     #[error("it is damaged: {0}")]
     Damaged(#[from] serde_json::Error),
+}
+
+impl BadFormat {
+    /// What was read, or None if it is damaged. What is newer stays an error, since it must never be taken for absent.
+    pub fn unless_damaged<T>(read: Result<T, Self>) -> Result<Option<T>, Self> {
+        if let Err(Self::Damaged(_)) = read { Ok(None) } else { read.map(Some) }
+    }
 }
 
 /// Reads a JSON object whose `format` is at most `known`.
@@ -272,8 +303,6 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, BadFor
     struct Versioned {
         format: u32,
     }
-    match serde_json::from_slice::<Versioned>(bytes)?.format {
-        found if found > known => Err(BadFormat::Newer { found, known }),
-        _ => Ok(serde_json::from_slice(bytes)?),
-    }
+    check_format(serde_json::from_slice::<Versioned>(bytes)?.format, known)?;
+    Ok(serde_json::from_slice(bytes)?)
 }

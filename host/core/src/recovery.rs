@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::checkpoint::{CheckpointId, CommitRecord, Manifest, sha256};
+use crate::checkpoint::{BadFormat, CheckpointId, CommitRecord, Manifest, sha256};
 
 /// What was found after the earlier producer had been fenced.
 pub struct Facts {
@@ -63,6 +63,8 @@ pub enum Doubt {
     ManifestMissing(CheckpointId),
     #[error("the manifest of checkpoint {0} cannot be used: {1}. Restore it from a backup. {START_OVER}")]
     ManifestUnusable(CheckpointId, String),
+    #[error("the manifest of checkpoint {0}: {1}")]
+    ManifestNewer(CheckpointId, String),
     #[error(
         "Redis has checkpoint {redis}, but the last commit in Kafka is of {kafka}: Kafka has lost commits, and their \
          output with them, or this is another cluster. Check --kafka and --redis. To go on from Kafka's checkpoint, \
@@ -96,7 +98,10 @@ pub fn committed_manifest(record: &CommitRecord, bytes: Option<Vec<u8>>) -> Resu
     if sha256(&bytes) != record.manifest_sha256 {
         return Err(Doubt::ManifestUnusable(id, "it does not have the hash that was committed".into()));
     }
-    Manifest::decode(&bytes).map_err(|error| Doubt::ManifestUnusable(id, error.to_string()))
+    Manifest::decode(&bytes).map_err(|error| match error {
+        BadFormat::Damaged(_) => Doubt::ManifestUnusable(id, error.to_string()),
+        newer => Doubt::ManifestNewer(id, newer.to_string()),
+    })
 }
 
 pub fn decide(facts: Facts) -> Result<Decision, Doubt> {

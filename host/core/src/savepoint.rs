@@ -49,6 +49,7 @@ impl Savepoint {
         if sha256(savepoint.get()) != hash {
             return Err(BadFormat::Damaged(serde::de::Error::custom("it does not have its hash")));
         }
-        Ok(serde_json::from_str(savepoint.get())?)
+        let savepoint: Self = serde_json::from_str(savepoint.get())?;
+        savepoint.manifest.check_formats().map(|()| savepoint)
     }
 }

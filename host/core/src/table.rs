@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::chain::Link;
 
 pub const DEFAULT_CATALOG: &str = "default";
+/// Of a [`Pending`] commit's work.
+pub const WORK_FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableSink {

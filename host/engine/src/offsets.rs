@@ -100,6 +100,8 @@ impl Stored<'_> {
         let (host, cluster) = (self.host, self.connect()?);
         self.apply(&cluster, change, &mut self.require_checkpoint(&cluster)?)?;
         self.refuse_if_running()?;
+        // Keys that cannot be read are refused before the claim.
+        host.wait(self.ledger.read())?;
         let claim = host.wait(self.claim(None, 0, || false))?;
         let commits = Destination::for_commits(pipeline::commit_topic(&self.name));
         let mut writer = self.fence(&cluster, Duration::ZERO, &[&commits])?;

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use weir_core::{
     batch::Batch,
     pipeline::{Pipeline, TimeRules},
-    table::{Pending, TableSink, TableState},
+    table::{Pending, TableSink, TableState, WORK_FORMAT},
 };
 use weir_io::{
     Fault, OrFault, Result,
@@ -26,7 +26,7 @@ use weir_io::{
 use crate::{
     catalog::{self, Catalog},
     commit::{
-        self, Index, Proposal, WORK_FORMAT, Work,
+        self, Index, Proposal, Work,
         chain::{self, Standing},
     },
     draft::Draft,
@@ -120,6 +120,8 @@ impl Table {
             return Err(Fault::passing(format_args!("{} {}", self.sink, Astray::Dropped)));
         }
         let with_layout = |table: iceberg::table::Table| {
+            chain::check_markers(table.metadata(), &self.pipeline)
+                .or_fatal(format_args!("the marker in {}", self.sink))?;
             let kept = before.map(|before| before.layout.clone()).filter(|layout| layout.is_of(table.metadata()));
             let new = || Layout::new(table.metadata(), &self.sink, self.upserts, &self.time).map(Arc::new);
             kept.map_or_else(new, Ok).map(|layout| Arc::new(Current { table, layout }))

@@ -72,13 +72,16 @@ impl Runtime {
         let mut exports = exports.exports(&self.engine);
         let version = exports.find_map(|(export, _)| export.strip_prefix("weir:plugin/operator@").map(str::to_owned));
         let version = version.context("it is not a Weir plugin: it does not export weir:plugin/operator")?;
+        let other_contract = || format!("it is for weir:plugin@{version}, and this host has {CONTRACT}");
+        // A later 1.x may link, and then answer in a way that this host does not know.
+        let numbers = |version: &str| Vec::from_iter(version.split('.').map(|number| number.parse::<u32>().ok()));
+        anyhow::ensure!(numbers(&version) <= numbers(CONTRACT), other_contract());
 
         let mut linker = Linker::new(&self.engine);
         crate::wasi::link(&mut linker, &component)?;
         bindings::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
         let linked = linker.instantiate_pre(&component).and_then(PluginPre::new).map_err(anyhow::Error::from);
-        let linked =
-            linked.with_context(|| format!("it is for weir:plugin@{version}, and this host has {CONTRACT}"))?;
+        let linked = linked.with_context(other_contract)?;
 
         let described = Instance::new(&linked, "", name, Limits::default(), &self.budget)?.describe()?;
         let (version, state_version) = (described.version, described.state_version);

@@ -28,17 +28,30 @@ pub struct Rows {
     halt: Halt,
 }
 
+/// Of each Redis sink, with its topic.
+fn tables(run: &Run) -> Result<Vec<(SinkTable, String)>> {
+    let mut all = Vec::new();
+    for sink in &run.pipeline.sinks {
+        if let (Target::Redis(redis), Some(topic)) = (&sink.target, sink.topic.clone()) {
+            all.push((SinkTable::new(redis, &run.host.redis, &run.pipeline.name, &topic)?, topic));
+        }
+    }
+    Ok(all)
+}
+
 impl Rows {
     /// One for each Redis sink.
     pub fn of(run: &Run, cluster: &Arc<Cluster>, halt: &Halt) -> Result<Vec<Self>> {
-        let mut all = Vec::new();
-        for sink in &run.pipeline.sinks {
-            if let (Target::Redis(redis), Some(topic)) = (&sink.target, sink.topic.clone()) {
-                let table = SinkTable::new(redis, &run.host.redis, &run.pipeline.name, &topic)?;
-                all.push(Self { table, topic, cluster: cluster.clone(), halt: halt.clone() });
-            }
-        }
-        Ok(all)
+        let rows = |(table, topic)| Self { table, topic, cluster: cluster.clone(), halt: halt.clone() };
+        Ok(tables(run)?.into_iter().map(rows).collect())
+    }
+
+    /// Refuses a table that a newer Weir has written. One that is away is waited for later.
+    pub fn probe(run: &Run) -> Result<()> {
+        tables(run)?.iter().try_for_each(|(table, _)| match run.host.wait(table.position("")) {
+            Err(Fault::Passing(_)) => Ok(()),
+            read => read.map(drop),
+        })
     }
 
     pub async fn catch_up(self: Arc<Self>) -> Result<()> {
@@ -62,8 +75,10 @@ impl Rows {
                     if record.offset() >= stable {
                         return Ok(false);
                     }
-                    let unknown = || {
-                        Fault::fatal(format_args!("{topic} has no row of this Weir's at offset {}", record.offset()))
+                    let unknown = || match (RowChange::check_format(record.key().unwrap_or_default()), record.offset())
+                    {
+                        (Err(newer), at) => Fault::fatal(format_args!("the row at offset {at} of {topic}: {newer}")),
+                        (Ok(()), at) => Fault::fatal(format_args!("{topic} has no row of Weir's at offset {at}")),
                     };
                     changes.push(
                         RowChange::from_record(record.key().unwrap_or_default(), record.value()).ok_or_else(unknown)?,

@@ -16,7 +16,7 @@ use weir_io::{
     store::StateStore,
 };
 
-use super::{Handle, Options, Run, Versions, placing::partitions_of, tables::OpenTable};
+use super::{Handle, Options, Run, Versions, placing::partitions_of, rows::Rows, tables::OpenTable};
 use crate::{
     Error, Host, Stored,
     flow::{Snapshot, Version},
@@ -183,6 +183,7 @@ impl<'a> Run<'a> {
     fn look_before_fencing(&mut self, cluster: &Cluster, extents: &[TopicExtent]) -> Result<(), Error> {
         let (io, stored) = (self.host.workers.io(), &self.stored);
         let redis = io.block_on(stored.ledger.read())?;
+        Rows::probe(self)?;
         let Some(commit) = stored.last_commit(cluster, LastCommit::Visible)? else {
             stored.decide(io.block_on(stored.facts(None, redis))?)?;
             let group = &self.pipeline.source.mirror_group;
@@ -202,8 +203,8 @@ impl<'a> Run<'a> {
         } else {
             stored.check_deployment(&commit)?;
         }
-        let manifest =
-            io.block_on(stored.store.manifest(commit.checkpoint))?.and_then(|bytes| Manifest::decode(&bytes).ok());
+        let manifest = io.block_on(stored.store.readable_manifest(commit.checkpoint))?;
+        manifest.iter().try_for_each(|manifest| io.block_on(stored.store.check_state_format(manifest)))?;
         self.probe_tables(manifest.as_ref())?;
         match (self.pending_savepoint(manifest.as_ref()), manifest) {
             // The running host has cleaned it up already, so it is not known whether the savepoint was applied.

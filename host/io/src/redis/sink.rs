@@ -8,13 +8,16 @@ use std::{collections::HashMap, sync::Arc};
 use futures_util::future::try_join_all;
 use redis::{Script, ScriptInvocation};
 use serde_json::{Value, json};
-use weir_core::{checkpoint::Offset, sink::RedisSink};
+use weir_core::{
+    checkpoint::{Newer, Offset, check_format},
+    sink::RedisSink,
+};
 use weir_formats::json;
 
 use super::{Connection, OWN_PREFIX, Redis};
-use crate::{Fault, Result};
+use crate::{Fault, OrFault, Result};
 
-const FORMAT: u64 = 1;
+const FORMAT: u32 = 1;
 
 pub struct RowChange {
     pub key: String,
@@ -34,6 +37,11 @@ impl RowChange {
         } else {
             Ok(Value::from_iter(parts).to_string().into())
         }
+    }
+
+    /// Of a record with this key.
+    pub fn check_format(key: &[u8]) -> Result<(), Newer> {
+        check_leading_format(key.strip_prefix(b"[").unwrap_or_default())
     }
 
     /// None if the record is not in the format.
@@ -57,6 +65,12 @@ impl RowChange {
         };
         call.arg("string").arg(0).arg(1).arg(row);
     }
+}
+
+/// Whatever else a later format changes, it starts with its number.
+fn check_leading_format(text: &[u8]) -> Result<(), Newer> {
+    let digits = text.split(|byte| !byte.is_ascii_digit()).next().unwrap_or_default();
+    check_format(String::from_utf8_lossy(digits).parse().unwrap_or(0), FORMAT)
 }
 
 pub struct SinkTable {
@@ -92,6 +106,7 @@ impl SinkTable {
         let text: Option<String> =
             self.redis.run(async |mut connection| get.query_async(&mut connection).await).await?;
         let text = text.unwrap_or_default();
+        check_leading_format(text.as_bytes()).or_fatal(format_args!("the Redis key {}", self.position_key))?;
         let offset = text.strip_prefix(&format!("{FORMAT} {topic_id} ")).and_then(|offset| offset.parse().ok());
         Ok(Position { offset: Offset(offset.unwrap_or(0)), topic_id: topic_id.to_owned(), text })
     }

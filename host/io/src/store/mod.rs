@@ -13,7 +13,7 @@ use std::{
 use object_store::{ObjectStore, local::LocalFileSystem, memory::InMemory, path::Path};
 pub use state_files::StateWriter;
 use weir_core::{
-    checkpoint::{CheckpointId, Manifest, sha256},
+    checkpoint::{BadFormat, CheckpointId, Manifest, sha256},
     plugin::PluginPin,
 };
 
@@ -154,11 +154,16 @@ impl StateStore {
         Ok(self.get(&self.path(MANIFESTS, &format!("{id}.json"))).await?.map(Vec::from))
     }
 
+    /// None if it is missing or damaged.
+    pub async fn readable_manifest(&self, id: CheckpointId) -> Result<Option<Manifest>> {
+        let Some(bytes) = self.manifest(id).await? else { return Ok(None) };
+        BadFormat::unless_damaged(Manifest::decode(&bytes)).or_fatal(format_args!("the manifest of checkpoint {id}"))
+    }
+
     /// The newest readable manifest that is wanted, committed or not.
     pub async fn newest_manifest(&self, wanted: impl Fn(&Manifest) -> bool) -> Result<Option<Manifest>> {
         for id in self.list(MANIFESTS).await?.iter().rev().flat_map(|name| name.strip_suffix(".json")?.parse().ok()) {
-            let manifest = self.manifest(id).await?.and_then(|bytes| Manifest::decode(&bytes).ok());
-            if let Some(manifest) = manifest.filter(&wanted) {
+            if let Some(manifest) = self.readable_manifest(id).await?.filter(&wanted) {
                 return Ok(Some(manifest));
             }
         }

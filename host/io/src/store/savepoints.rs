@@ -111,6 +111,7 @@ impl StateStore {
     pub async fn copy_checkpoint(&self, manifest: &Manifest, to: &Self, id: CheckpointId) -> Result<Manifest> {
         let (mut manifest, files) = (manifest.clone(), StateWriter::new(to.clone(), id));
         let copy = async {
+            self.check_state_format(&manifest).await?;
             for operator in &manifest.operators {
                 to.put_plugin(&operator.plugin, &self.plugin(&operator.plugin).await?).await?;
             }
@@ -129,6 +130,7 @@ impl StateStore {
 
     /// Reads all that a checkpoint names, and fails if any is missing or damaged.
     pub async fn verify(&self, manifest: &Manifest) -> Result<()> {
+        self.check_state_format(manifest).await?;
         for operator in &manifest.operators {
             self.plugin(&operator.plugin).await?;
         }

@@ -8,13 +8,18 @@ use tokio::{
     sync::{Mutex, Semaphore},
     task::JoinSet,
 };
-use weir_core::{chain::ChunkRef, checkpoint::CheckpointId};
+use weir_core::{
+    chain::ChunkRef,
+    checkpoint::{CheckpointId, Manifest, check_format},
+};
 
 use super::{STATE, StateStore};
 use crate::{OrFault, Result};
 
-/// Starts each file: a name, and the format as a `u32`.
-const HEADER: &[u8] = b"WEIRSTAT\x01\0\0\0";
+const FILE_FORMAT: u32 = 1;
+/// Starts each file, and the format follows it.
+const NAME: &[u8] = b"WEIRSTAT";
+const HEADER_BYTES: u64 = 12;
 const FILE_BYTES: u64 = 16 << 20;
 /// How many files may wait for the store before snapshots must.
 const UPLOADS: usize = 8;
@@ -48,7 +53,7 @@ impl StateWriter {
     pub async fn append(&self, chunk: Bytes) -> ChunkRef {
         let (len, crc32) = (chunk.len() as u32, crc32fast::hash(&chunk));
         let mut open = self.open.lock().await;
-        let place = ChunkRef { file: open.number, offset: HEADER.len() as u64 + open.bytes, len, crc32 };
+        let place = ChunkRef { file: open.number, offset: HEADER_BYTES + open.bytes, len, crc32 };
         open.bytes += u64::from(len);
         open.chunks.push(chunk);
         if open.bytes >= FILE_BYTES {
@@ -72,7 +77,8 @@ impl StateWriter {
     async fn upload(&self, open: &mut OpenFile) {
         let room = self.room.clone().acquire_owned().await;
         let (store, path) = (self.store.clone(), self.store.state_path(self.checkpoint, open.number));
-        let payload = [Bytes::from_static(HEADER)].into_iter().chain(open.chunks.drain(..)).collect();
+        let header = Bytes::from([NAME, &FILE_FORMAT.to_le_bytes()].concat());
+        let payload = [header].into_iter().chain(open.chunks.drain(..)).collect();
         open.uploads.spawn(async move {
             let _room = room;
             store.put(&path, payload).await
@@ -92,6 +98,17 @@ impl StateStore {
             }
             Err(error) => Err(error).or_passing(&self.name),
         }
+    }
+
+    /// Refuses a checkpoint whose latest state file is newer; a Weir that wrote that one has read the others. Damage is
+    /// left for [`chunk`](Self::chunk) to find.
+    pub async fn check_state_format(&self, manifest: &Manifest) -> Result<()> {
+        let Some(path) = manifest.state_files().pop_last().map(|(id, file)| self.state_path(id, file)) else {
+            return Ok(());
+        };
+        let header = self.objects.get_range(&path, 0..HEADER_BYTES).await.unwrap_or_default();
+        let format = header.strip_prefix(NAME).and_then(|format| format.try_into().ok()).map_or(0, u32::from_le_bytes);
+        check_format(format, FILE_FORMAT).or_fatal(format_args!("{path} in {}", self.name))
     }
 
     fn state_path(&self, checkpoint: CheckpointId, file: u32) -> Path {

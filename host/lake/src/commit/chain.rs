@@ -3,7 +3,7 @@
 use iceberg::spec::{FormatVersion, Snapshot, TableMetadata};
 use serde_json::json;
 use weir_core::{
-    checkpoint::decode,
+    checkpoint::{BadFormat, decode},
     table::{TableCommit, TableState},
 };
 use weir_io::lake::Astray;
@@ -34,6 +34,16 @@ pub fn standing(table: &TableMetadata, state: &TableState, pending: Option<i64>)
 
 pub fn marked(table: &TableMetadata, marker: &str) -> Option<TableCommit> {
     decode(table.properties().get(marker)?.as_bytes(), MARKER_FORMAT).ok()
+}
+
+/// Refuses a newer marker of this pipeline's, which would otherwise be taken for a table that was rolled back.
+pub fn check_markers(table: &TableMetadata, pipeline: &str) -> Result<(), BadFormat> {
+    let is_own =
+        |name: &str| name.rsplit_once('.').and_then(|(start, _)| start.strip_prefix("weir.")) == Some(pipeline);
+    let mut markers = table.properties().iter().filter(|(name, _)| is_own(name));
+    markers.try_for_each(|(_, marker)| {
+        BadFormat::unless_damaged(decode::<TableCommit>(marker.as_bytes(), MARKER_FORMAT)).map(drop)
+    })
 }
 
 /// The value of the property.

@@ -15,7 +15,7 @@ use iceberg::{
 pub use index::Index;
 use manifests::Manifests;
 use weir_core::table::{Pending, TableCommit};
-pub use work::{ColumnStats, Place, WORK_FORMAT, Work, Written};
+pub use work::{ColumnStats, Place, Work, Written};
 
 use crate::table::Current;
 

@@ -3,10 +3,9 @@
 use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, Schema, StructType};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+use weir_core::{checkpoint::check_format, table::WORK_FORMAT};
 
 use crate::rows::Packed;
-
-pub const WORK_FORMAT: u32 = 1;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Work {
@@ -54,9 +53,7 @@ impl Work {
     }
 
     pub fn decode(format: u32, bytes: &[u8]) -> Result<Self, String> {
-        if format > WORK_FORMAT {
-            return Err(format!("it has format {format}, from a newer Weir; this one reads up to {WORK_FORMAT}"));
-        }
+        check_format(format, WORK_FORMAT).map_err(|newer| newer.to_string())?;
         rmp_serde::from_slice(bytes).map_err(|error| format!("it is damaged: {error}"))
     }
 }
