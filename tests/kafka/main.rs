@@ -15,6 +15,7 @@ mod savepoints;
 mod secured;
 mod serve;
 mod sinks;
+mod stored;
 mod tables;
 mod time;
 mod upgrades;

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weir_rig::{redis::Redis, root, tools, weir::Weir};
+use weir_rig::{redis::Redis, tools, weir::Weir};
 
 use crate::{
     job::{Job, KAFKA, Ledger, assert_mentions},
@@ -134,22 +134,4 @@ fn a_damaged_or_outrun_savepoint_is_refused_while_the_pipeline_runs_on() -> Resu
     savepoint(&ledger.job, &["delete", "saved"])?;
     assert!(!ledger.job.path("saved").exists() && !weir.stop()?.contains("going back"));
     ledger.assert_exactly_once("after the refusals")
-}
-
-/// Weir 0.1.0 took it of a dedup that had seen 1 and 2.
-#[test]
-fn a_savepoint_of_format_1_opens_whole() -> Result<()> {
-    let mut job =
-        Job::new(1, json!([{"id": "unique", "plugin": "dedup", "key": "$value", "config": {"ttl": "forever"}}]))?;
-    let folder = root().join("tests/stored/savepoint-1").display().to_string();
-    assert_mentions(&savepoint(&job, &["inspect", &folder])?, &["unique: dedup 0.1.0", "old:0 2"]);
-    job.write(0, [1, 2, 3])?;
-    // With its own plugin, and then with today's.
-    for (name, upgrade) in [("own", None), ("upgraded", Some("--upgrade"))] {
-        job.pipeline["name"] = json!(format!("{}-{name}", job.name));
-        job.start(&["--until-end", "--from-savepoint", &folder].into_iter().chain(upgrade).collect::<Vec<_>>())?
-            .succeeds()?;
-    }
-    assert_eq!(job.results()?, ["3", "3"]);
-    Ok(())
 }

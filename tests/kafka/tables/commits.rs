@@ -38,8 +38,12 @@ fn a_topic_and_a_table_agree_through_kills_a_second_writer_and_expiry() -> Resul
     Ok(())
 }
 
-/// Kills the pipeline when Kafka has committed these rows, and the table has not.
 fn crash_between_commits(job: &Job, ids: std::ops::Range<i64>) -> Result<()> {
+    crash_owing(job, || write_ids(job, ids))
+}
+
+/// Kills the pipeline when Kafka has committed what it is fed, and the table has not.
+pub fn crash_owing(job: &Job, feed: impl FnOnce() -> Result<()>) -> Result<()> {
     let mut weir = job.running(&[])?;
     job.catch_up(&mut weir)?;
     let id = weir.id();
@@ -47,7 +51,7 @@ fn crash_between_commits(job: &Job, ids: std::ops::Range<i64>) -> Result<()> {
         END_TXN => Verdict::LoseReply(Box::new(move || _ = signal(id, "KILL"))),
         _ => Verdict::Pass,
     });
-    write_ids(job, ids)?;
+    feed()?;
     assert_eq!(weir.wait()?.code(), None, "{}", weir.log());
     Ok(())
 }

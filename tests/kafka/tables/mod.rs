@@ -1,7 +1,7 @@
 //! Iceberg sinks, as pyiceberg and Iceberg's Java library read them.
 
 mod columns;
-mod commits;
+pub mod commits;
 mod servers;
 mod upserts;
 

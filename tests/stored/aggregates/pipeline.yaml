@@ -1,0 +1,32 @@
+# Each kind of window and of aggregate, and dedup by a field.
+name: NAME
+shards: 2
+source:
+  topics: [INPUT]
+  time: {field: t, unit: s, delay: 5s}
+operators:
+  - {id: unique, plugin: dedup, key: id, config: {ttl: 3m}}
+  - {id: newest, plugin: dedup, key: item, config: {ttl: forever, newest: version}}
+  - id: hops
+    plugin: window
+    key: k
+    config:
+      hopping: {size: 30s, every: 10s}
+      aggregates:
+        total: sum(v)
+        items: count(distinct item)
+        about: approx_count_distinct(id)
+        opening: first(v)
+        middle: median(v)
+  - id: minutes
+    plugin: window
+    key: k
+    config:
+      tumbling: 1m
+      aggregates: &sums
+        {total: sum(total), items: sum(items), about: sum(about), opening: sum(opening), middle: sum(middle)}
+  - {id: visits, plugin: window, key: k, config: {session: 90s, aggregates: *sums}}
+  - {id: hours, plugin: window, key: k, config: {tumbling: 1h, allowed_lateness: 1m, aggregates: *sums}}
+sinks:
+  - kafka: {topic: NAME.out}
+checkpoint: {interval: 1s}
