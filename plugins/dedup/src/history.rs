@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use weir_sdk::prelude::*;
 
-use crate::position::Position;
+use super::position::Position;
 
 /// How many different changes at one position are remembered.
 const MOST_DIGESTS: usize = 8;

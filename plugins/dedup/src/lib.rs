@@ -8,7 +8,7 @@ use newest::Newest;
 use serde::Deserialize;
 use weir_sdk::prelude::*;
 
-struct Dedup {
+pub(crate) struct Dedup {
     rule: Rule,
     key: Vec<String>,
 }
@@ -19,7 +19,7 @@ enum Rule {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Config {
+pub(crate) struct Config {
     /// How long after a kept record its key is remembered, in stream time; or `forever`.
     ttl: Ttl,
     /// A field, such as a version or a time. A record is then kept if it has the highest yet for its key.

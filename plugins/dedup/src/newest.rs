@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use weir_sdk::prelude::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{
+use super::{
     history::{Change, History, Rank},
     position::Source,
 };

@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use weir_sdk::{Condition, prelude::*};
 
-struct Filter(Condition);
+pub(crate) struct Filter(Condition);
 
 #[derive(Deserialize, JsonSchema)]
-struct Config {
+pub(crate) struct Config {
     /// A condition, such as `amount >= 50 and status <> 'test'`.
     #[serde(rename = "where")]
     condition: String,

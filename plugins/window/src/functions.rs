@@ -7,7 +7,7 @@ use serde_bytes::{ByteBuf, Bytes};
 use serde_json::value::RawValue;
 use weir_sdk::{Condition, prelude::*};
 
-use crate::sketch::Sketch;
+use super::sketch::Sketch;
 
 /// A percentile's place is a whole number of these.
 pub const PARTS: u64 = 1_000_000;

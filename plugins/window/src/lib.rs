@@ -13,7 +13,7 @@ use weir_sdk::{
     window::{Aggregate, BOUNDS, FINAL, Window, Windowed},
 };
 
-struct Aggregates {
+pub(crate) struct Aggregates {
     calls: Vec<Call>,
     /// The totals of the current record alone.
     record: Totals,
@@ -23,7 +23,7 @@ struct Aggregates {
 type Totals = SmallVec<Total, 2>;
 
 #[derive(Deserialize, JsonSchema)]
-struct Config {
+pub(crate) struct Config {
     /// The results, by name: `count`; `count`, `sum`, `min`, `max`, `avg`, `first`, `last`, `median` or
     /// `approx_count_distinct` of a field, such as `sum(amount)`; `count(distinct user)`; or `percentile(latency, 0.95)`.
     /// Each may end with `where` and a condition.

@@ -6,7 +6,7 @@
 
 use weir_sdk::{Condition, prelude::*};
 
-use crate::functions::{Call, Function, PARTS};
+use super::functions::{Call, Function, PARTS};
 
 const FUNCTIONS: &str =
     "`count`, or count, sum, min, max, avg, first, last, median, percentile or approx_count_distinct of a field";

@@ -1,5 +1,7 @@
 //! The chores behind `./x`.
 
+mod fuzz;
+
 use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
@@ -24,6 +26,14 @@ enum Chore {
     },
     /// Check formatting and lints, with warnings denied
     Lint,
+    /// Fuzz what Weir parses itself, guided by coverage
+    Fuzz {
+        /// The default is each in turn
+        target: Option<String>,
+        /// For each target
+        #[arg(long, default_value_t = 60)]
+        seconds: u32,
+    },
     /// Build the standard plugins into plugins/built
     Plugins,
     /// Make a release archive: the binary, completions, man pages, a systemd unit, docs and examples
@@ -47,6 +57,7 @@ fn main() -> Result<()> {
             run(through_clippy("test").args(["--no-fail-fast", "--", &threads]).args(only))
         }
         Chore::Lint => lint(),
+        Chore::Fuzz { target, seconds } => fuzz::fuzz(target, seconds),
         Chore::Plugins => build_plugins(),
         Chore::Package => package::archive(&build()?.join("weir")).map(|archive| println!("{}", archive.display())),
         Chore::Bench { options } => run(Command::new(build()?.join("bench")).args(options)),
