@@ -1,5 +1,7 @@
 //! The chores behind `./x`.
 
+mod fuzz;
+
 use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
@@ -33,6 +35,14 @@ enum Chore {
     },
     /// Check formatting and lints, with warnings denied
     Lint,
+    /// Fuzz what Weir parses itself, guided by coverage
+    Fuzz {
+        /// The default is each in turn
+        target: Option<String>,
+        /// For each target
+        #[arg(long, default_value_t = 60)]
+        seconds: u32,
+    },
     /// Build the standard plugins into plugins/built
     Plugins,
     /// Make a release archive: the binary, completions, man pages, a systemd unit, docs and examples
@@ -66,6 +76,7 @@ fn main() -> Result<()> {
         Chore::Simulate { options } => run(through_clippy("build").args(["--bin", "simulate"]))
             .and_then(|()| run(Command::new(target().join("debug/simulate")).args(options))),
         Chore::Lint => lint(),
+        Chore::Fuzz { target, seconds } => fuzz::fuzz(target, seconds),
         Chore::Plugins => build_plugins(),
         Chore::Package => package::archive(&build()?.join("weir")).map(|archive| println!("{}", archive.display())),
         Chore::Bench { options } => run(Command::new(build()?.join("bench")).args(options)),

@@ -17,7 +17,7 @@ use weir_io::{
     store::StateStore,
 };
 
-use super::{Handle, Options, Run, Versions, placing::partitions_of, tables::OpenTable};
+use super::{Handle, Options, Run, Versions, placing::partitions_of, rows::Rows, tables::OpenTable};
 use crate::{
     Error, Host, Stored,
     flow::{Snapshot, Version},
@@ -188,6 +188,7 @@ impl<'a> Run<'a> {
     fn look_before_fencing(&mut self, cluster: &dyn Kafka, extents: &[TopicExtent]) -> Result<(), Error> {
         let (host, stored) = (self.host, &self.stored);
         let redis = host.wait(stored.ledger.read())?;
+        Rows::probe(self)?;
         let Some(commit) = stored.last_commit(cluster, LastCommit::Visible)? else {
             return match self.check_first_start(cluster, extents, redis) {
                 // What it has found is the work of a host that has just made the first commit.
@@ -202,8 +203,8 @@ impl<'a> Run<'a> {
         } else {
             stored.check_deployment(&commit)?;
         }
-        let manifest =
-            host.wait(stored.store.manifest(commit.checkpoint))?.and_then(|bytes| Manifest::decode(&bytes).ok());
+        let manifest = host.wait(stored.store.readable_manifest(commit.checkpoint))?;
+        manifest.iter().try_for_each(|manifest| host.wait(stored.store.check_state_format(manifest)))?;
         self.probe_tables(manifest.as_ref())?;
         match (self.pending_savepoint(manifest.as_ref()), manifest) {
             // The running host has cleaned it up already, so it is not known whether the savepoint was applied.
