@@ -10,6 +10,7 @@ mod offsets;
 mod operation;
 mod records;
 mod recovery;
+mod replicas;
 mod requests;
 mod sample;
 mod savepoints;

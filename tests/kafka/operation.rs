@@ -7,8 +7,10 @@ use std::{
 };
 
 use anyhow::Result;
+use rdkafka::admin::{AdminClient, AdminOptions};
 use serde_json::json;
 use weir_rig::{
+    kafka::{Kafka, Record},
     plugins,
     proxy::Verdict,
     root, tools,
@@ -64,6 +66,41 @@ fn a_broker_that_is_away_for_longer_than_a_transaction_lasts_is_waited_for() -> 
     ledger.job.catch_up(&mut weir)?;
     assert_mentions(&weir.stop()?, &["4000 read"]);
     ledger.assert_exactly_once("after the outage")
+}
+
+#[test]
+#[ignore = "slow: ./x test --all"]
+fn a_pipeline_goes_on_when_kafka_has_forgotten_its_transactional_id_and_its_group() -> Result<()> {
+    let forgetful = "transactional.id.expiration.ms=2000
+        transaction.remove.expired.transaction.cleanup.interval.ms=200
+        producer.id.expiration.ms=2000
+        producer.id.expiration.check.interval.ms=200";
+    let kafka = Kafka::start_configured(None, forgetful)?;
+    let job = Job::new(1, json!([{"id": "unique", "plugin": "dedup", "key": "$value", "config": {"ttl": "1d"}}]))?;
+    kafka.create_topic(&job.input, 1, &[])?;
+    let write = |values: [u32; 2], weir: &mut Weir| {
+        kafka.write(&job.input, values.map(|value| Record::new(0, value)))?;
+        weir.until("all input is committed", || Ok((job.offsets()? == kafka.ends(&job.input)?).then_some(())))
+    };
+    let forget = || {
+        std::thread::sleep(std::time::Duration::from_secs(6));
+        let (admin, group): (AdminClient<_>, _) = (kafka.config(&[]).create()?, format!("connect-{}", job.name));
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        assert_eq!(runtime.block_on(admin.delete_groups(&[&group], &AdminOptions::new()))?, [Ok(group)]);
+        anyhow::Ok(())
+    };
+    // While it runs, and then while it is down.
+    let mut weir = job.running(&["--kafka", &kafka.address])?;
+    write([1, 2], &mut weir)?;
+    forget()?;
+    write([2, 3], &mut weir)?;
+    assert_mentions(&weir.stop()?, &["going back to the last checkpoint"]);
+    forget()?;
+    let mut weir = job.running(&["--kafka", &kafka.address])?;
+    write([1, 4], &mut weir)?;
+    weir.stop()?;
+    assert_eq!(Vec::from_iter(kafka.read(&job.output)?.iter().map(Record::text)), ["1", "2", "3", "4"]);
+    Ok(())
 }
 
 #[test]

@@ -73,7 +73,6 @@ impl Node<'_> {
              listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
              log.dirs={}
              auto.create.topics.enable=false
-             default.replication.factor={replicas}
              min.insync.replicas={in_sync}
              group.initial.rebalance.delay.ms=0
              offsets.topic.num.partitions=1

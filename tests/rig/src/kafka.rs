@@ -75,7 +75,12 @@ impl Kafka {
 
     /// With more listeners, which take TLS.
     pub fn start_with(secured: Option<&Secured>) -> Result<Self> {
-        let settings = "log.retention.ms=-1\nlog.cleaner.backoff.ms=200";
+        Self::start_configured(secured, "")
+    }
+
+    /// With more of the broker's properties.
+    pub fn start_configured(secured: Option<&Secured>, more: &str) -> Result<Self> {
+        let settings = &format!("log.retention.ms=-1\nlog.cleaner.backoff.ms=200\n{more}");
         let node = Node {
             id: 1,
             controller: (1, free_port()?),
@@ -113,9 +118,24 @@ impl Client {
         config(&self.address, settings)
     }
 
+    /// On every broker.
     pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
-        let topic =
-            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(-1)) };
+        self.create_topic_on(
+            TopicReplication::Fixed(self.address.split(',').count() as i32),
+            name,
+            partitions,
+            settings,
+        )
+    }
+
+    pub fn create_topic_on(
+        &self,
+        replicas: TopicReplication,
+        name: &str,
+        partitions: i32,
+        settings: &[(&str, &str)],
+    ) -> Result<()> {
+        let topic = NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, replicas) };
         self.change(self.admin.create_topics([&topic], &AdminOptions::new()), name, partitions)
     }
 

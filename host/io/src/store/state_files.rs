@@ -106,7 +106,7 @@ impl StateStore {
         let Some(path) = manifest.state_files().pop_last().map(|(id, file)| self.state_path(id, file)) else {
             return Ok(());
         };
-        let header = self.objects.get_range(&path, 0..HEADER_BYTES).await.unwrap_or_default();
+        let header = in_time(self.objects.get_range(&path, 0..HEADER_BYTES)).await.unwrap_or_default();
         let format = header.strip_prefix(NAME).and_then(|format| format.try_into().ok()).map_or(0, u32::from_le_bytes);
         check_format(format, FILE_FORMAT).or_fatal(format_args!("{path} in {}", self.name))
     }
