@@ -8,7 +8,10 @@ use std::{collections::HashMap, sync::Arc};
 use futures_util::future::try_join_all;
 use redis::{Script, ScriptInvocation};
 use serde_json::{Value, json};
-use weir_core::{checkpoint::Offset, sink::RedisSink};
+use weir_core::{
+    checkpoint::{Newer, Offset, check_format},
+    sink::RedisSink,
+};
 use weir_formats::json;
 
 use super::{
@@ -17,9 +20,9 @@ use super::{
     primaries::Primaries,
     tags::FIRST_TAG,
 };
-use crate::{Fault, Result};
+use crate::{Fault, OrFault, Result};
 
-const FORMAT: u64 = 1;
+const FORMAT: u32 = 1;
 
 pub struct RowChange {
     pub key: String,
@@ -39,6 +42,11 @@ impl RowChange {
         } else {
             Ok(Value::from_iter(parts).to_string().into())
         }
+    }
+
+    /// Of a record with this key.
+    pub fn check_format(key: &[u8]) -> Result<(), Newer> {
+        check_leading_format(key.strip_prefix(b"[").unwrap_or_default())
     }
 
     /// None if the record is not in the format.
@@ -62,6 +70,12 @@ impl RowChange {
         };
         call.arg("string").arg(0).arg(1).arg(row);
     }
+}
+
+/// Whatever else a later format changes, it starts with its number.
+fn check_leading_format(text: &[u8]) -> Result<(), Newer> {
+    let digits = text.split(|byte| !byte.is_ascii_digit()).next().unwrap_or_default();
+    check_format(String::from_utf8_lossy(digits).parse().unwrap_or(0), FORMAT)
 }
 
 pub struct SinkTable {
@@ -117,6 +131,16 @@ impl SinkTable {
         Primaries::ask(&self.redis).await?.eviction.map_or(Ok(()), Err)
     }
 
+    /// As Redis has it, unless a newer Weir wrote that. It writes nothing.
+    pub async fn stored_position(&self) -> Result<String> {
+        let get = redis::cmd("GET").arg(&self.position_key).take();
+        let text: Option<String> =
+            self.redis.run(async |mut connection| get.query_async(&mut connection).await).await?;
+        let text = text.unwrap_or_default();
+        check_leading_format(text.as_bytes()).or_fatal(format_args!("the Redis key {}", self.position_key))?;
+        Ok(text)
+    }
+
     /// One server keeps or loses the position together with the rows. A cluster's primaries each have a replica and a disk
     /// of their own, so there it holds only while they are the same, and each has its mark.
     pub async fn position(&self, topic_id: &str) -> Result<Position> {
@@ -128,10 +152,10 @@ impl SinkTable {
             if let Some(tags) = marks.of(&self.name).map(|mark| mark.tags.clone()).filter(|tags| tags.len() > 1) {
                 marks = Marks::read(&mut connection, &tags).await?;
             }
-            let text: Option<String> = redis::cmd("GET").arg(&self.position_key).query_async(&mut connection).await?;
-            Ok((marks, text.unwrap_or_default(), connection.is_cluster()))
+            Ok((marks, connection.is_cluster()))
         };
-        let (marks, text, is_cluster) = self.redis.run(read).await?;
+        let (marks, is_cluster) = self.redis.run(read).await?;
+        let text = self.stored_position().await?;
         let mark = marks.of(&self.name);
         let is_of_fill =
             |first: &Mark| marks.copies(&self.name).all(|own| own.is_some_and(|own| own.fill == first.fill));
