@@ -23,7 +23,7 @@ fn topics(job: &Job) -> [String; 2] {
 
 pub fn topic_id(topic: &str) -> Result<String> {
     let cluster = Cluster::connect(&Settings::new(&KAFKA.address, BTreeMap::new())?, "rig")?;
-    Ok(cluster.extents(&[topic])?.remove(0).id)
+    Ok(weir_io::kafka::Kafka::extents(&cluster, &[topic.into()])?.remove(0).id)
 }
 
 /// Each key that matches, with its text or its hash.
