@@ -83,6 +83,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    weir_engine::do_chore_if_asked();
     let cli = Cli::parse();
     let outcome = settings::Settings::new(cli.host).and_then(|settings| {
         log::start(settings.log_level.into(), settings.log_format);

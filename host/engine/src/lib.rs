@@ -28,7 +28,7 @@ pub use plan::Plan;
 pub use stored::Stored;
 use weir_core::{Millis, pipeline::Mistake};
 use weir_io::Fault;
-pub use weir_wasm::Plugin;
+pub use weir_wasm::{Plugin, cache_folder};
 pub use workers::{Job, Scheduler, Workers};
 
 /// The target of log lines that the user has asked for one by one, and that no limit on floods may drop.
@@ -47,6 +47,11 @@ impl Error {
     pub fn is_takeover(&self) -> bool {
         matches!(self, Self::Fault(fault) if *fault == stored::replaced())
     }
+}
+
+/// The first thing for `main` to do, since the host starts its own program for work whose cost a plugin decides.
+pub fn do_chore_if_asked() {
+    weir_wasm::Chore::do_if_asked(&[&weir_wasm::COMPILE, &plan::CHECK_CONFIG]);
 }
 
 pub fn now() -> Millis {

@@ -6,6 +6,7 @@ use wasmtime::{Result, ensure};
 
 use crate::{
     bindings::weir::plugin::host::{Host, Level},
+    clock::Clock,
     limits::MemoryLimiter,
 };
 
@@ -16,6 +17,7 @@ const MAX_SIDE_OUTPUTS: usize = 64;
 pub struct Guest {
     label: String,
     pub memory: MemoryLimiter,
+    pub clock: Clock,
     /// The last error that it logged in this call.
     pub last_error: Option<String>,
     pub side_outputs: Vec<String>,
@@ -28,11 +30,12 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub fn new(label: &str, memory: MemoryLimiter) -> Self {
+    pub fn new(label: &str, memory: MemoryLimiter, clock: Clock) -> Self {
         let (last_error, side_outputs, allows_no_key, streams) = Default::default();
         Self {
             label: label.to_owned(),
             memory,
+            clock,
             last_error,
             side_outputs,
             allows_no_key,
@@ -45,6 +48,7 @@ impl Guest {
 
 impl Host for Guest {
     fn log(&mut self, level: Level, message: String) -> Result<()> {
+        self.clock.check()?;
         if level == Level::Debug && !tracing::enabled!(tracing::Level::DEBUG) {
             return Ok(());
         }

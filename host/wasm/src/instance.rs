@@ -9,12 +9,16 @@ use weir_core::{
 };
 
 use crate::{
+    Claim,
     bindings::{
         self, PluginPre,
         exports::weir::plugin::operator::{self as wit, Description},
     },
+    budget::MemoryBudget,
+    clock::Clock,
     guest::{Guest, printable},
-    limits::{MemoryBudget, MemoryLimiter, TICK},
+    limits::{MAX_HANDLES, MAX_TRANSFER, MemoryLimiter},
+    sizes,
 };
 
 /// Why a call failed. The instance must not be used again.
@@ -27,29 +31,40 @@ pub enum Piece {
     Done(Summary),
 }
 
+/// What instances are made from.
+pub(crate) struct Linked {
+    pub component: PluginPre<Guest>,
+    /// The bytes that each takes besides its memories and tables.
+    pub footprint: u64,
+    pub budget: Arc<MemoryBudget>,
+    pub clock: Clock,
+}
+
 pub struct Instance {
     store: Store<Guest>,
     exports: bindings::Plugin,
     time_limit: Duration,
+    held: u64,
 }
 
 impl Instance {
-    pub(crate) fn new(
-        linked: &PluginPre<Guest>,
-        pipeline: &str,
-        label: &str,
-        limits: Limits,
-        budget: &Arc<MemoryBudget>,
-    ) -> Result<Self, PluginError> {
-        let memory = MemoryLimiter::new(limits.memory, pipeline, budget.clone());
-        let mut store = Store::new(linked.engine(), Guest::new(label, memory));
+    pub(crate) fn new(linked: &Linked, pipeline: &str, label: &str, limits: Limits) -> Result<Self, PluginError> {
+        let memory = MemoryLimiter::new(limits.memory, Claim::new(pipeline, linked.budget.clone()));
+        let mut store = Store::new(linked.component.engine(), Guest::new(label, memory, linked.clock.clone()));
         store.limiter(|guest| &mut guest.memory);
-        let exports = limited(&mut store, limits.time, |store| linked.instantiate(store))?;
-        Ok(Self { store, exports, time_limit: limits.time })
+        store.set_hostcall_fuel(MAX_TRANSFER.0 as usize);
+        store.set_max_component_handles(MAX_HANDLES);
+        let exports = limited(&mut store, limits.time, |store| {
+            store.data_mut().memory.set_used(linked.footprint)?;
+            linked.component.instantiate(store)
+        })?;
+        Ok(Self { store, exports, time_limit: limits.time, held: 0 })
     }
 
     pub(crate) fn describe(&mut self) -> Result<Description, PluginError> {
-        self.call(|operator, store| operator.call_describe(store))
+        let description = self.call(|operator, store| operator.call_describe(store))?;
+        sizes::check_description(&description).map_err(PluginError)?;
+        Ok(description)
     }
 
     /// The inner error is a mistake in the config.
@@ -63,14 +78,19 @@ impl Instance {
         self.store.data_mut().changes = (takes_changes, takes_changes);
         let settings = wit::Settings { config: config.to_owned(), key: key.to_vec(), seed };
         Ok(match self.call(|operator, store| operator.call_open(store, &settings))? {
-            Ok(wit::Needs { key, fields, lookups, time, state_settings }) => {
+            Ok(needs) => {
+                sizes::check_needs(&needs).map_err(PluginError)?;
+                let wit::Needs { key, fields, lookups, time, state_settings } = needs;
                 let lookups = lookups.into_iter().map(|lookup| (lookup.table, lookup.by)).collect();
                 let guest = self.store.data();
                 let (side_outputs, allows_no_key, gives_changes) =
                     (guest.side_outputs.clone(), guest.allows_no_key, guest.changes.1);
                 Ok(Needs { key, allows_no_key, fields, lookups, time, state_settings, side_outputs, gives_changes })
             }
-            Err(error) => Err(Mistake::new(error.path, printable(&error.message))),
+            Err(error) => {
+                let path = error.path.iter().take(weir_wit::path::MAX_DEPTH).map(|key| printable(key));
+                Err(Mistake::new(path, printable(&error.message)))
+            }
         })
     }
 
@@ -97,9 +117,17 @@ impl Instance {
         })
     }
 
-    /// The bytes of its linear memories.
+    /// The bytes that it takes itself.
     pub fn memory(&self) -> u64 {
-        self.store.data().memory.used()
+        self.store.data().memory.used() - self.held
+    }
+
+    /// Says how many bytes the host now holds for it. They count towards its limits.
+    pub fn hold(&mut self, bytes: usize) -> Result<(), PluginError> {
+        let used = self.memory() + bytes as u64;
+        self.store.data_mut().memory.set_used(used).map_err(|error| PluginError(error.to_string()))?;
+        self.held = bytes as u64;
+        Ok(())
     }
 
     fn call<T>(
@@ -123,12 +151,14 @@ fn limited<T>(
     limit: Duration,
     run: impl FnOnce(&mut Store<Guest>) -> wasmtime::Result<T>,
 ) -> Result<T, PluginError> {
-    store.set_epoch_deadline(limit.as_millis().div_ceil(TICK.as_millis()) as u64 + 1);
+    let ticks = store.data_mut().clock.allow(limit);
+    store.set_epoch_deadline(ticks);
     store.data_mut().last_error = None;
     run(store).map_err(|error| {
         PluginError(match (error.downcast_ref(), store.data_mut().last_error.take()) {
             (Some(Trap::Interrupt), _) => format!("one call ran for over {limit:?} (the operator's `limits.time`)"),
             (Some(Trap::UnreachableCodeReached), Some(last_words)) => format!("it trapped: {last_words}"),
+            (Some(Trap::HostcallFuelExhausted), _) => format!("it gave the host over {MAX_TRANSFER} at once"),
             (Some(trap), _) => format!("it trapped: {trap}"),
             (None, _) => printable(&error.root_cause().to_string()),
         })

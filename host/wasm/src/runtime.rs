@@ -1,17 +1,20 @@
-use std::{sync::Arc, thread};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use wasmtime::{
-    Cache, CacheConfig, Config, Engine,
-    component::{Component, HasSelf, Linker},
+    Engine,
+    component::{HasSelf, Linker},
 };
 use weir_core::{checkpoint::sha256, pipeline::Limits, plugin::PluginPin};
 
 use crate::{
-    Instance, PluginError,
+    Claim, Instance, PluginError,
     bindings::{self, PluginPre},
-    guest::Guest,
-    limits::{Memory, MemoryBudget, TICK},
+    budget::{Memory, MemoryBudget},
+    cache::Cache,
+    clock::Clock,
+    compiler, footprint,
+    instance::Linked,
 };
 
 /// The version of `weir:plugin` that this host implements.
@@ -20,6 +23,8 @@ const CONTRACT: &str = "1.1.0";
 /// Compiles plugins. All its instances share one budget of memory.
 pub struct Runtime {
     engine: Engine,
+    clock: Clock,
+    cache: Option<Cache>,
     budget: Arc<MemoryBudget>,
 }
 
@@ -29,29 +34,20 @@ pub struct Plugin {
     pub binary: Vec<u8>,
     pub migrates_from: Vec<u32>,
     pub config_schema: String,
-    pub(crate) linked: PluginPre<Guest>,
-    pub(crate) budget: Arc<MemoryBudget>,
+    linked: Linked,
 }
 
 impl Runtime {
     pub fn new(memory: u64) -> Result<Self> {
-        let mut cache = CacheConfig::new();
-        // By default a plugin that is often loaded gets compressed again, with a second of CPU at some start.
-        cache.with_optimized_compression_usage_counter_threshold(u64::MAX);
         let cache =
-            Cache::new(cache).inspect_err(|error| tracing::warn!("plugins will be compiled at each start: {error:#}"));
-        let mut config = Config::new();
-        config.epoch_interruption(true).cache(cache.ok());
-
-        let engine = Engine::new(&config)?;
-
-        let clock = engine.weak();
-        thread::Builder::new().name("plugin-clock".into()).spawn(move || {
-            while clock.upgrade().inspect(Engine::increment_epoch).is_some() {
-                thread::sleep(TICK);
-            }
-        })?;
-        Ok(Self { engine, budget: Arc::new(MemoryBudget::new(memory)) })
+            Cache::new().inspect_err(|error| tracing::warn!("plugins will be compiled at each start: {error:#}"));
+        let engine = compiler::engine()?;
+        Ok(Self {
+            clock: Clock::start(&engine)?,
+            engine,
+            cache: cache.ok(),
+            budget: Arc::new(MemoryBudget::new(memory)),
+        })
     }
 
     pub fn memory(&self, pipeline: &str) -> Memory {
@@ -65,9 +61,8 @@ impl Runtime {
             Some([0, b'a', b's', b'm', ..]) => bail!("it is a core Wasm module: wrap it as a component first"),
             _ => bail!("it is not a WebAssembly file"),
         }
-        let component =
-            compilers()?.install(|| Component::from_binary(&self.engine, &binary)).map_err(anyhow::Error::from);
-        let component = component.context("it is not a valid component; the file may be cut short")?;
+        let sha256 = sha256(&binary);
+        let component = compiler::component(&self.engine, self.cache.as_ref(), &binary, &sha256)?;
         let exports = component.component_type();
         let mut exports = exports.exports(&self.engine);
         let version = exports.find_map(|(export, _)| export.strip_prefix("weir:plugin/operator@").map(str::to_owned));
@@ -77,34 +72,36 @@ impl Runtime {
         crate::wasi::link(&mut linker, &component)?;
         bindings::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
         let linked = linker.instantiate_pre(&component).and_then(PluginPre::new).map_err(anyhow::Error::from);
-        let linked =
-            linked.with_context(|| format!("it is for weir:plugin@{version}, and this host has {CONTRACT}"))?;
+        let linked = Linked {
+            component: linked
+                .with_context(|| format!("it is for weir:plugin@{version:.40}, and this host has {CONTRACT}"))?,
+            footprint: footprint::of(&binary)?,
+            budget: self.budget.clone(),
+            clock: self.clock.clone(),
+        };
 
-        let described = Instance::new(&linked, "", name, Limits::default(), &self.budget)?.describe()?;
+        let mut instance = Instance::new(&linked, "", name, Limits::default()).context("it failed to start")?;
+        let described = instance.describe().context("it failed to describe itself")?;
         let (version, state_version) = (described.version, described.state_version);
         Ok(Plugin {
-            pin: PluginPin { name: name.to_owned(), version, sha256: sha256(&binary), state_version },
+            pin: PluginPin { name: name.to_owned(), version, sha256, state_version },
             binary,
             migrates_from: described.migrates_from,
             config_schema: described.config_schema,
             linked,
-            budget: self.budget.clone(),
         })
     }
-}
-
-/// Threads for one component, so that a slow one holds up no other. They give way to running pipelines.
-fn compilers() -> Result<rayon::ThreadPool> {
-    const NICENESS: i32 = 5;
-    // Elsewhere it would be the whole process that gives way.
-    let give_way = |_| _ = cfg!(target_os = "linux").then(|| rustix::process::nice(NICENESS));
-    Ok(rayon::ThreadPoolBuilder::new().thread_name(|_| "compiler".into()).start_handler(give_way).build()?)
 }
 
 impl Plugin {
     /// A new instance, not yet open, whose memory is the pipeline's and whose log lines carry `label`.
     pub fn instantiate(&self, pipeline: &str, label: &str, limits: Limits) -> Result<Instance, PluginError> {
-        Instance::new(&self.linked, pipeline, label, limits, &self.budget)
+        Instance::new(&self.linked, pipeline, label, limits)
+    }
+
+    /// An empty one, for memory that the host takes on a plugin's word.
+    pub fn claim(&self, pipeline: &str) -> Claim {
+        Claim::new(pipeline, self.linked.budget.clone())
     }
 
     pub fn reads_state_version(&self, version: u32) -> bool {

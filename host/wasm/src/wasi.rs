@@ -16,6 +16,7 @@ use crate::{
 
 /// Each handle takes memory of the host's.
 const MAX_STREAMS: u32 = 1000;
+const MAX_IMPORTS: usize = 10_000;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 const WRITABLE_BYTES: u64 = 1 << 16;
 
@@ -30,6 +31,12 @@ pub struct Streams {
 /// Defines all that the component imports, except the contract.
 pub fn link(linker: &mut Linker<Guest>, component: &Component) -> Result<()> {
     let (engine, imports) = (component.engine(), component.component_type());
+    let items_in = |import: &ComponentItem| match import {
+        ComponentItem::ComponentInstance(instance) => 1 + instance.exports(engine).count(),
+        _ => 1,
+    };
+    let items: usize = imports.imports(engine).map(|(_, import)| items_in(&import.ty)).sum();
+    ensure!(items <= MAX_IMPORTS, "it imports over {MAX_IMPORTS} functions and types");
     for (name, import) in imports.imports(engine).filter(|(name, _)| !name.starts_with("weir:plugin/host@")) {
         let ComponentItem::ComponentInstance(instance) = import.ty else {
             define(&mut linker.root(), "", name, &import.ty)?;
@@ -42,7 +49,7 @@ pub fn link(linker: &mut Linker<Guest>, component: &Component) -> Result<()> {
 }
 
 fn define(linker: &mut LinkerInstance<Guest>, interface: &str, name: &str, item: &ComponentItem) -> Result<()> {
-    let full_name = format!("{interface}#{name}");
+    let full_name = format!("{interface:.100}#{name:.100}");
     match item {
         ComponentItem::Resource(_) => linker.resource(name, ResourceType::host::<Streams>(), |mut store, _| {
             store.data_mut().streams.open -= 1;
@@ -59,6 +66,7 @@ fn define(linker: &mut LinkerInstance<Guest>, interface: &str, name: &str, item:
 
 fn answer(mut store: StoreContextMut<Guest>, name: &str, arguments: &[Val]) -> Result<Val> {
     let guest = store.data_mut();
+    guest.clock.check()?;
     Ok(match (name.strip_prefix("wasi:").unwrap_or_default(), arguments) {
         (
             "cli/environment#get-environment" | "cli/environment#get-arguments" | "filesystem/preopens#get-directories",

@@ -1,7 +1,6 @@
 //! The file by which a running `weir serve` is found, and keeps a second one on its machine from its state store.
 
 use std::{
-    env,
     fs::{self, File, TryLockError},
     io::Write,
     path::PathBuf,
@@ -21,14 +20,7 @@ impl Address {
     pub fn of(state: &str) -> Result<Self> {
         Ok(Self(match weir_io::objects::remote(state) {
             None => weir_io::store::folder_of(state)?.join(FOLDER).join("address"),
-            Some(_) => {
-                let cache =
-                    env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-                cache
-                    .context("neither HOME nor XDG_CACHE_HOME is set")?
-                    .join("weir/serve")
-                    .join(sha256(state.trim_end_matches('/')))
-            }
+            Some(_) => weir_engine::cache_folder()?.join("serve").join(sha256(state.trim_end_matches('/'))),
         }))
     }
 

@@ -17,6 +17,7 @@ use super::{
     Flow, Setting, Standby, Standbys, Version,
     relay::{Lease, Relay},
     shard::Shard,
+    snapshots::Snapshotter,
 };
 
 /// The task that gives a shard's name and its chain.
@@ -34,6 +35,7 @@ struct Pause {
 impl<M: Send + 'static> Flow<'_, M> {
     /// Without a writer no shard snapshots, and the barrier's snapshot has no operators.
     pub fn barrier(&mut self, mark: M, state: Option<Arc<StateWriter>>) {
+        let state = state.map(|state| self.snapshotter(state));
         let all = |state| (0..self.shards.len()).map(|index| self.snapshot(index, &state)).collect();
         let snapshots = state.map(all).unwrap_or_default();
         self.gather(mark, snapshots);
@@ -49,6 +51,7 @@ impl<M: Send + 'static> Flow<'_, M> {
         mut standbys: Standbys,
     ) -> impl Future<Output = Option<Duration>> + use<M> {
         let (old, next) = (self.setting.clone(), Arc::new(Setting { version, ..Setting::clone(&self.setting) }));
+        let state = &self.snapshotter(state.clone());
         let position = |id: &String| next.version.plan.operators.iter().position(|operator| operator.spec.id == *id);
         let (mut snapshots, mut relays, mut pauses) = (Vec::new(), HashMap::new(), Vec::new());
         for (index, operator) in old.version.plan.operators.iter().enumerate() {
@@ -100,7 +103,7 @@ impl<M: Send + 'static> Flow<'_, M> {
         &self,
         index: usize,
         mut relay: Relay<Box<Shard>>,
-        state: &Arc<StateWriter>,
+        state: &Snapshotter,
         standby: Standby,
         (next, new_index): (&Arc<Setting>, usize),
     ) -> (ShardSnapshot, Relay<Box<Shard>>, Task<Option<Pause>>) {
@@ -119,7 +122,11 @@ impl<M: Send + 'static> Flow<'_, M> {
         (self.spawn(async move { Ok(snapshot.lease().keep().await) }), successor, pause)
     }
 
-    fn snapshot(&mut self, index: usize, state: &Arc<StateWriter>) -> Snapshots {
+    fn snapshotter(&self, state: Arc<StateWriter>) -> Snapshotter {
+        Snapshotter::new(state, self.workers.threads(), self.setting.halt.clone())
+    }
+
+    fn snapshot(&mut self, index: usize, state: &Snapshotter) -> Snapshots {
         let leases: Vec<_> = self.shards[index].iter_mut().map(Relay::lease).collect();
         let start = |mut lease: Lease<Box<Shard>>| {
             let (plan, state) = (self.setting.version.plan.clone(), state.clone());

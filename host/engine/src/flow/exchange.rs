@@ -64,6 +64,15 @@ impl Routes {
     }
 }
 
+/// About the bytes that [`pack`] writes. Columns may overlap, so these can be many times those of the records.
+pub fn packed_size(operator: &OperatorPlan, batch: &Batch) -> usize {
+    let of_column = |&column: &usize| {
+        let sizes = batch.live.iter().map(|&record| batch.cells[record as usize * batch.width + column].size());
+        batch.live.len() * size_of::<Span>() + sizes.sum::<usize>()
+    };
+    operator.input.iter().map(of_column).sum()
+}
+
 /// Writes each shard's rows as its plugin is to see them. One pass serves all, so the batch is read in order.
 pub fn pack(operator: &OperatorPlan, batch: &Batch, routes: &Routes, buffers: &mut Vec<Vec<u8>>) {
     buffers.resize_with(buffers.len().max(routes.ends.len()), Vec::new);

@@ -19,7 +19,7 @@ use weir_core::{
 use weir_formats::{json::edit::Editor, unpack};
 use weir_io::{Fault, Result, lake::Draft};
 
-use super::{Output, Setting, Snapshot, sinks};
+use super::{Output, Setting, Snapshot, growth::Growth, sinks};
 use crate::{Plan, halt::Halt, lock};
 
 /// How much output may wait, such as for the commit before it, while work goes on.
@@ -32,8 +32,8 @@ pub struct Exit<M> {
     tally: Tally,
 }
 
-/// Applies each record's edits, and makes what the sinks write of it.
-pub async fn encode(setting: &Setting, batch: &mut Batch) -> Result<Vec<Box<dyn Draft>>> {
+/// Applies each record's edits. An error is the fault of the plugins that made them.
+pub fn apply_edits(setting: &Setting, batch: &mut Batch, growth: &mut Growth) -> Result<(), String> {
     let mut editor = Editor::default();
     batch.live.append(&mut batch.aside);
     if let Some(from) = setting.version.plan.pipeline.emit_from {
@@ -42,16 +42,21 @@ pub async fn encode(setting: &Setting, batch: &mut Batch) -> Result<Vec<Box<dyn 
         batch.live.retain(|&record| times[record as usize].event.max(times[record as usize].stream) >= from);
         batch.withheld = (all - batch.live.len()) as u64;
     }
+    let mut fits = Ok(());
     batch.sift(Stage::Sink, |batch, index| {
         if batch.arena.0.len() > MAX_BATCH_BYTES {
             return Err(("too-large", "its batch grew past 2 GiB".into()));
         }
+        if batch.records[index as usize].last_edit.is_none() || fits.is_err() {
+            return Ok(());
+        }
+        fits = growth.check(batch);
         editor.apply(batch, index).map_err(|why| {
             batch.records[index as usize].value = Span::MISSING;
             ("rejected", why)
         })
     });
-    sinks::pack(setting, batch).await
+    fits
 }
 
 /// Puts them in order, and gives those that a replay cannot work out again their values.

@@ -9,15 +9,22 @@ use weir_io::{
 };
 use weir_wit::{Cell, change::Op};
 
-use super::{Setting, room::Seat};
+use super::{Setting, growth::Growth, room::Seat};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Fills the columns of the operator's lookups.
 ///
 /// A miss is retried until its record is `retry` old, or the run is. So the waits of a backlog overlap, and do not add up.
-pub async fn fill(setting: &Setting, index: usize, batch: &mut Batch, seat: &mut Seat) -> Result<()> {
-    for lookup in &setting.version.plan.operators[index].lookups {
+pub async fn fill(
+    setting: &Setting,
+    index: usize,
+    batch: &mut Batch,
+    growth: &mut Growth,
+    seat: &mut Seat,
+) -> Result<()> {
+    let operator = &setting.version.plan.operators[index];
+    for lookup in &operator.lookups {
         let (table, mut keys) = (&setting.version.tables[lookup.table], Keys::default());
         let mut has_key =
             |record| table.push_key(lookup.by.iter().map(|&column| batch.cell(record, column)), &mut keys);
@@ -59,6 +66,7 @@ pub async fn fill(setting: &Setting, index: usize, batch: &mut Batch, seat: &mut
                 table.name()
             )));
         }
+        growth.check(batch).map_err(|why| operator.failure(", looking up rows", why))?;
 
         let (mut have_keys, mut rows) = (have_keys.into_iter(), rows.into_iter().flatten());
         batch.sift(Stage::Operator(index as u16), |batch, record| {

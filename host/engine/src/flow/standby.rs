@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use tokio::sync::OwnedSemaphorePermit;
 use weir_core::{
     Millis,
-    chain::Chain,
+    chain::{Chain, Link},
     checkpoint::{CheckpointId, OperatorState},
     time::START_OF_TIME,
 };
@@ -73,20 +74,8 @@ impl Standby {
             *self = Self::open(operator, self.name.clone())?;
         }
         let links = &chain.links[known.map_or(0, |known| known + 1)..];
-        let places: Vec<_> = links
-            .iter()
-            .enumerate()
-            .flat_map(|(at, link)| (0..link.chunks.len()).map(move |chunk| (at, chunk)))
-            .collect();
-        let read = |(at, chunk): (usize, usize)| async move {
-            let link = &links[at];
-            match unstored.get(&link.checkpoint) {
-                Some(chunks) => (link.state_version, Ok(chunks[chunk].clone())),
-                None => (link.state_version, store.chunk(link.checkpoint, link.chunks[chunk]).await),
-            }
-        };
-        let mut chunks = stream::iter(places).map(read).buffered(CHUNKS_READ_AHEAD);
-        while let Some((version, chunk)) = chunks.next().await {
+        let mut chunks = read(operator, store, links, unstored);
+        while let Some((version, chunk, _room)) = chunks.next().await {
             let restored = self.instance.restore(&chunk?, version, watermark);
             restored.map_err(|why| failure(operator, &self.name, "restoring its state", why))?;
         }
@@ -114,4 +103,29 @@ impl Standby {
     pub(super) fn resume(self, chain: Chain) -> Shard {
         Shard::new(self.name, self.instance, chain)
     }
+}
+
+/// Each chunk of the links, with its state version and the room that it takes.
+fn read<'a>(
+    operator: &'a OperatorPlan,
+    store: &'a StateStore,
+    links: &'a [Link],
+    unstored: &'a Unstored,
+) -> BoxStream<'a, (u32, Result<Bytes>, OwnedSemaphorePermit)> {
+    let places: Vec<_> =
+        links.iter().enumerate().flat_map(|(at, link)| (0..link.chunks.len()).map(move |chunk| (at, chunk))).collect();
+    // In order, so that no chunk waits for room that a later one has.
+    let make_room = move |(at, chunk): (usize, usize)| async move {
+        let room = operator.read_ahead.clone().acquire_many_owned(links[at].chunks[chunk].len);
+        (at, chunk, room.await.expect("never closed"))
+    };
+    let fetch = move |(at, chunk, room): (usize, usize, OwnedSemaphorePermit)| async move {
+        let link = &links[at];
+        let bytes = match unstored.get(&link.checkpoint) {
+            Some(chunks) => Ok(chunks[chunk].clone()),
+            None => store.chunk(link.checkpoint, link.chunks[chunk]).await,
+        };
+        (link.state_version, bytes, room)
+    };
+    stream::iter(places).then(make_room).map(fetch).buffered(CHUNKS_READ_AHEAD).boxed()
 }

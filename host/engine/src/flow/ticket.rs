@@ -18,12 +18,13 @@ use super::{
     answers::Answers,
     exchange::{self, Routes},
     exit::{self, Exit},
+    growth::{self, Growth},
     intake, lookups,
     relay::Lease,
     room::Seat,
     schemas,
     shard::Shard,
-    trace,
+    sinks, trace,
 };
 use crate::lock;
 
@@ -92,27 +93,38 @@ impl<M: Send + 'static> Ticket<M> {
             meter.write().see_watermarks(watermarks);
         }
         self.watermarks.take().expect("run once").pass();
-        self.go_on(0, batch, true).await
+        let growth = Growth::new(plan, &batch);
+        self.go_on(0, (batch, growth), true).await
     }
 
     /// Takes a batch through the operators from `first` on, and out.
     ///
     /// When a watermark closes more than an answer holds, the results go ahead in pieces, so that memory stays
     /// bounded. Only the `last` piece brings the watermark, and ends this ticket's turns.
-    fn go_on(&mut self, first: usize, mut batch: Batch, last: bool) -> BoxFuture<'_, Result<()>> {
+    fn go_on(
+        &mut self,
+        first: usize,
+        (mut batch, mut growth): (Batch, Growth),
+        last: bool,
+    ) -> BoxFuture<'_, Result<()>> {
         async move {
             let setting = self.setting.clone();
-            for (index, operator) in setting.version.plan.operators.iter().enumerate().skip(first) {
+            let plan = &setting.version.plan;
+            // The most that one operator has added to the batch, and its index.
+            let mut most_added = (0, first.saturating_sub(1));
+            for (index, operator) in plan.operators.iter().enumerate().skip(first) {
                 exchange::assign_shards(operator, &mut batch);
                 let mut skipping = intake::take_skipping(&mut batch, index);
                 batch.tallies[index].received += batch.live.len() as u64;
                 let started = Instant::now();
-                lookups::fill(&setting, index, &mut batch, &mut self.seat).await?;
+                lookups::fill(&setting, index, &mut batch, &mut growth, &mut self.seat).await?;
                 batch.tallies[index].busy += started.elapsed();
                 loop {
                     let before = setting.is_traced.then(|| trace::Before::of(&batch));
                     let sample = setting.meter.sampler.before(Some(&operator.spec.id), &mut batch);
-                    let is_pending = self.visit_shards(index, &mut batch, last).await?;
+                    let size = growth.size(&batch);
+                    let is_pending = self.visit_shards(index, &mut batch, &mut growth, last).await?;
+                    most_added = most_added.max((growth.size(&batch) - size, index));
                     sample.into_iter().for_each(|sample| sample.compare(&mut batch));
                     before.into_iter().for_each(|before| before.compare(index, &mut batch));
                     intake::put_back(&mut batch, &mut skipping);
@@ -120,19 +132,18 @@ impl<M: Send + 'static> Ticket<M> {
                         break;
                     }
                     let mut next = Batch::new(batch.partitions.clone());
-                    intake::prepare(&setting.version.plan, &mut next);
-                    self.go_on(index + 1, std::mem::replace(&mut batch, next), false).await?;
+                    intake::prepare(plan, &mut next);
+                    let piece = (std::mem::replace(&mut batch, next), growth);
+                    growth = Growth::new(plan, &batch);
+                    self.go_on(index + 1, piece, false).await?;
                 }
             }
             let started = Instant::now();
-            let drafts = exit::encode(&setting, &mut batch).await?;
+            exit::apply_edits(&setting, &mut batch, &mut growth)
+                .map_err(|why| plan.operators[most_added.1].failure(", as its edits were written", why))?;
+            let drafts = sinks::pack(&setting, &mut batch).await?;
             setting.meter.write().sink_busy += started.elapsed();
-            setting.gauges.batch_size.observe(
-                &setting.version.plan,
-                batch.read(),
-                batch.arena.0.len(),
-                self.plugin_time,
-            );
+            setting.gauges.batch_size.observe(plan, batch.read(), batch.arena.0.len(), self.plugin_time);
             self.exit.as_mut().expect("the last piece is last").hold().await.deliver(&setting, batch, drafts).await?;
             if last {
                 self.exit.take().expect("just held").pass();
@@ -143,7 +154,7 @@ impl<M: Send + 'static> Ticket<M> {
     }
 
     /// Gives each shard its rows, and with `last` the watermark. True if some shard has more to emit.
-    async fn visit_shards(&mut self, index: usize, batch: &mut Batch, last: bool) -> Result<bool> {
+    async fn visit_shards(&mut self, index: usize, batch: &mut Batch, growth: &mut Growth, last: bool) -> Result<bool> {
         let (plan, leases) = (&self.setting.version.plan, &mut self.shards[index]);
         let operator = &plan.operators[index];
         let routes = match leases.iter().position(Option::is_some).filter(|_| operator.is_stateless()) {
@@ -151,14 +162,18 @@ impl<M: Send + 'static> Ticket<M> {
             None => Routes::new(batch, leases.len()),
         };
         let is_suspect = self.setting.suspects.overlap(batch);
+        let packed_size = exchange::packed_size(operator, batch);
+        growth.add(packed_size);
+        growth.check(batch).map_err(|why| operator.failure(", as its fields were gathered", why))?;
         exchange::pack(operator, batch, &routes, &mut self.packed);
         let (earlier, mut advancing) = (self.plugin_time, Duration::ZERO);
-        let (mut answers, mut pending) = (Answers::new(plan, index, batch, self.span), false);
+        let (mut answers, mut pending) = (Answers::new(plan, index, batch, growth, self.span), false);
         for (number, turn) in leases.iter_mut().enumerate() {
             let rows = routes.rows(number);
             let Some(lease) = turn.as_mut().filter(|_| last || !rows.is_empty()) else { continue };
             let shard = lease.hold().await;
             for rows in rows.chunks(if is_suspect { 1 } else { usize::MAX }) {
+                self.setting.halt.check()?;
                 if is_suspect {
                     exchange::pack_one(operator, answers.batch, rows[0], &mut self.packed[number]);
                 }
@@ -177,6 +192,8 @@ impl<M: Send + 'static> Ticket<M> {
                 })?;
             }
             if last && operator.needs.time && shard.is_due(self.span.1) {
+                // Nothing here need wait, and a task is cancelled only when it does.
+                self.setting.halt.check()?;
                 let started = Instant::now();
                 let advanced = shard.advance(operator, self.span.1, |answer| answers.apply(number, &[], answer));
                 advancing += started.elapsed();
@@ -190,9 +207,11 @@ impl<M: Send + 'static> Ticket<M> {
                 turn.take().expect("just held").pass();
             }
         }
-        answers
-            .finish()
-            .map_err(|why| Fault::fatal(format_args!("the operator `{}` failed: {why}", operator.spec.id)))?;
+        answers.finish().map_err(|why| operator.failure(", as its answers were applied", why))?;
+        growth.remove(packed_size);
+        if packed_size > growth::STEP {
+            self.packed.clear();
+        }
         batch.tallies[index].busy += self.plugin_time - earlier + advancing;
         Ok(pending)
     }

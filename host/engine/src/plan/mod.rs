@@ -5,10 +5,12 @@ mod outputs;
 mod schema;
 mod succession;
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use formats::Schemas;
 pub(crate) use formats::SinkPlan;
+pub(crate) use schema::CHECK_CONFIG;
+use tokio::sync::Semaphore;
 use weir_core::{
     batch::{Output, Partition},
     checkpoint::{StateMeaning, sha256},
@@ -20,9 +22,12 @@ use weir_core::{
     spelling,
 };
 use weir_formats::Selection;
-use weir_wasm::{Instance, Plugin, PluginError};
+use weir_io::Fault;
+use weir_wasm::{Instance, Plugin, PluginError, printable};
 
 const MAX_COLUMNS: usize = 1024;
+/// How much of an operator's state may have been read and not yet restored. It has room for the largest chunk.
+const READ_AHEAD_BYTES: usize = 256 << 20;
 
 pub struct Plan {
     pub pipeline: Pipeline,
@@ -62,6 +67,8 @@ pub struct OperatorPlan {
     pub(crate) downstream: Selection,
     /// For each of its side outputs, the index among the plan's. None for one that is discarded.
     pub(crate) side_outputs: Vec<Output>,
+    /// A permit for each byte, which all its shards share.
+    pub(crate) read_ahead: Arc<Semaphore>,
 }
 
 pub(crate) struct LookupPlan {
@@ -171,8 +178,9 @@ impl OperatorPlan {
             .map_err(|mistake| mistake.within(["config"]))?
             .to_string();
         let takes_changes = gives_changes(pipeline, previous);
-        let opened = open(&plugin, &pipeline.name, &spec, &config, takes_changes)
-            .map_err(|error| Mistake::new(["plugin"], format!("it failed to open: {error}")))?;
+        let opened = open(&plugin, &pipeline.name, &spec, &config, takes_changes).map_err(|error| {
+            Mistake::new(["plugin"], format!("the plugin {} failed to open: {error}", plugin.pin.name))
+        })?;
         let (_, needs) = opened.map_err(|mistake| mistake.within(["config"]))?;
         let is_one_group = needs.key && spec.key.is_empty();
         if is_one_group && !needs.allows_no_key {
@@ -185,14 +193,15 @@ impl OperatorPlan {
         }
 
         let only_raw = index == 0 && pipeline.source.topics.iter().all(|topic| topic.format == Format::Raw);
-        let mut column_of =
-            |setting, field: Result<Field, String>| match field.map_err(|why| Mistake::new([setting], why))? {
-                field if only_raw && field.is_inside_value() => Err(Mistake::new(
-                    [setting],
-                    format!("a `raw` value has no field `{field}`: use $value, $key or $header.NAME"),
-                )),
-                field => Ok(columns.of(Some(field), Some(index))),
-            };
+        let mut column_of = |setting, field: Result<Field, String>| match field
+            .map_err(|why| Mistake::new([setting], printable(&why)))?
+        {
+            field if only_raw && field.is_inside_value() => Err(Mistake::new(
+                [setting],
+                format!("a `raw` value has no field `{field}`: use $value, $key or $header.NAME"),
+            )),
+            field => Ok(columns.of(Some(field), Some(index))),
+        };
         let key_of = |fields: &Vec<Field>| fields.iter().map(|field| column_of("key", Ok(field.clone()))).collect();
         let key_fields = if is_one_group { vec![Vec::new(); pipeline.source.topics.len()] } else { spec.key.clone() };
         let key_columns: Vec<Vec<usize>> = key_fields.iter().map(key_of).collect::<Result<_, _>>()?;
@@ -248,6 +257,7 @@ impl OperatorPlan {
             input,
             downstream: Selection::default(),
             side_outputs: Vec::new(),
+            read_ahead: Arc::new(Semaphore::new(READ_AHEAD_BYTES)),
         })
     }
 
@@ -272,6 +282,13 @@ impl OperatorPlan {
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         (&self.spec, &self.plugin.pin, &self.meaning, self.takes_changes)
             == (&other.spec, &other.plugin.pin, &other.meaning, other.takes_changes)
+    }
+
+    /// `place` goes on from "failed", as in ` in shard 3, opening`.
+    pub(crate) fn failure(&self, place: impl Display, why: impl Display) -> Fault {
+        let (id, plugin, why) = (&self.spec.id, &self.plugin.pin, printable(&why.to_string()));
+        let (name, version) = (&plugin.name, plugin.version.escape_debug());
+        Fault::fatal(format_args!("the plugin {name} {version} of the operator `{id}` failed{place}: {why}"))
     }
 
     /// A new, empty shard.

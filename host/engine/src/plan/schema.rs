@@ -1,36 +1,64 @@
 //! Checks an operator's config against its plugin's JSON Schema.
 
+use bytesize::ByteSize;
 use jsonschema::{ValidationError, error::ValidationErrorKind as Kind};
 use serde_json::Value;
 use weir_core::{pipeline::Mistake, spelling};
+use weir_wasm::Chore;
+
+/// A schema is a program: its references can make the check take any time, memory and stack.
+pub const CHECK_CONFIG: Chore = Chore {
+    name: "checking the config against it",
+    memory: ByteSize::mib(512),
+    cpu_seconds: 5,
+    output: ByteSize::mib(16),
+    work: |input| {
+        let (schema, config): (String, String) = serde_json::from_slice(input)?;
+        let verdict: Verdict = judge(&serde_json::from_str(&schema)?, serde_json::from_str(&config)?)?;
+        Ok(serde_json::to_vec(&verdict)?)
+    },
+};
+
+/// The words to respell, by their JSON pointers; or the path and the message of a mistake.
+type Verdict = Result<Vec<(String, String)>, (Vec<String>, String)>;
 
 /// The config, with each word from a fixed list in the spelling of that list.
 pub fn check(schema: &str, config: &Value) -> Result<Value, Mistake> {
-    let unusable = |why: &dyn ToString| {
-        Mistake::new([""; 0], format!("the plugin's config schema is unusable: {}", why.to_string()))
+    let ask = || -> anyhow::Result<Verdict> {
+        Ok(serde_json::from_slice(&CHECK_CONFIG.run(&serde_json::to_vec(&(schema, config.to_string()))?)?)?)
     };
-    let schema: Value = serde_json::from_str(schema).map_err(|error| unusable(&error))?;
-    let options = jsonschema::options().with_pattern_options(jsonschema::PatternOptions::regex());
-    let validator = options.build(&schema).map_err(|error| unusable(&error))?;
-
+    let verdict =
+        ask().map_err(|why| Mistake::new([""; 0], format!("the plugin's config schema is unusable: {why:#}")))?;
     let mut config = config.clone();
-    let respell = |error: ValidationError| {
+    respell(&mut config, &verdict.map_err(|(path, message)| Mistake { path, message })?);
+    Ok(config)
+}
+
+fn respell(config: &mut Value, words: &[(String, String)]) {
+    for (pointer, word) in words {
+        config.pointer_mut(pointer).into_iter().for_each(|value| *value = word.as_str().into());
+    }
+}
+
+fn judge(schema: &Value, mut config: Value) -> anyhow::Result<Verdict> {
+    let options = jsonschema::options().with_pattern_options(jsonschema::PatternOptions::regex());
+    let validator = options.build(schema).map_err(|error| anyhow::anyhow!("{error}"))?;
+    let right_word = |error: ValidationError| {
         let word = allowed_words(&error)
             .into_iter()
             .find(|word| error.instance().as_str().is_some_and(|given| spelling::same_word(word, given)))?;
         Some((error.instance_path().as_str().to_owned(), word))
     };
-    for (pointer, word) in validator.iter_errors(&config).filter_map(respell).collect::<Vec<_>>() {
-        *config.pointer_mut(&pointer).expect("the validator found it") = word.into();
-    }
+    let words: Vec<_> = validator.iter_errors(&config).filter_map(right_word).collect();
+    respell(&mut config, &words);
 
     // A misspelled key is also a missing one, and says more.
     let first =
         validator.iter_errors(&config).min_by_key(|error| !matches!(error.kind(), Kind::AdditionalProperties { .. }));
-    match first.map(|error| explain(&error, &schema)) {
-        Some(mistake) => Err(mistake),
-        None => Ok(config),
-    }
+    Ok(match first.map(|error| explain(&error, schema)) {
+        Some(Mistake { path, message }) => Err((path, weir_wasm::printable(&message))),
+        None => Ok(words),
+    })
 }
 
 fn branches<'a>(error: &'a ValidationError) -> &'a [Vec<ValidationError<'static>>] {

@@ -14,6 +14,7 @@ use weir_wit::{Cell, Kind, change::Op, short};
 use super::Answers;
 
 const MAX_PATHS: usize = 1 << 16;
+const LONGEST_PATH: usize = 64 << 10;
 /// This many are found without hashing.
 const FIRST_PATHS: usize = 16;
 
@@ -56,6 +57,7 @@ impl<'a> Answers<'a> {
                 json::to_cell(arena, text).map_err(not_json)?
             }
         };
+        self.growth.add_edit();
         self.edits.pending.push((record, target as u32, value));
         Ok(())
     }
@@ -64,6 +66,7 @@ impl<'a> Answers<'a> {
     pub(super) fn copy(&mut self, record: u32, path: &[u8], column: u32) -> Result<(), String> {
         let column = *self.operator.input.get(column as usize).ok_or("it copied a column that it was not given")?;
         let (target, value) = (self.target(path)?, self.batch.row(record)[column]);
+        self.growth.add_edit();
         self.edits.pending.push((record, target as u32, if value == Span::MISSING { Span::NULL } else { value }));
         Ok(())
     }
@@ -82,10 +85,11 @@ impl<'a> Answers<'a> {
             let record = &mut self.batch.records[index as usize];
             let carries_state = self.has_state || record.maker == Some(self.index as u16);
             match (target, if is_packed { Kind::Json } else { record.value.kind() }) {
-                (Target::Field(path, effect), Kind::Json) => {
+                (Target::Field(number, effect), Kind::Json) => {
                     record.carries_state |= carries_state;
                     let previous = record.last_edit.replace(self.batch.edits.len() as u32);
-                    self.batch.edits.push(Edit { path, value, previous });
+                    self.batch.edits.push(Edit { path: number, value, previous });
+                    self.growth.add_field(self.batch, index, path.len() + value.size())?;
                     new_values.extend(effect.needs_encoding().then_some(index));
                     if let Err(why) = effect.apply(self.batch, index, value, &mut self.habits) {
                         self.reject(index, "rejected", &why);
@@ -126,8 +130,12 @@ impl<'a> Answers<'a> {
             }
             self.check_limits()?;
         }
+        new_envelopes.sort_unstable();
         new_envelopes.dedup();
-        new_envelopes.into_iter().for_each(|record| downstream.read_envelope(self.batch, record, &mut self.habits));
+        for record in new_envelopes {
+            downstream.read_envelope(self.batch, record, &mut self.habits);
+            self.check_limits()?;
+        }
         Ok(())
     }
 
@@ -157,6 +165,10 @@ impl<'a> Answers<'a> {
         if let Some(known) = self.edits.targets.get_index_of(path) {
             return Ok(known);
         }
+        if path.len() > LONGEST_PATH {
+            return Err("it set a field whose path is longer than 64 KiB".into());
+        }
+        self.growth.add_path(path);
         let target = match String::from_utf8_lossy(path).parse()? {
             _ if self.edits.targets.len() == MAX_PATHS => {
                 return Err(format!("it set over {MAX_PATHS} fields in one batch"));

@@ -4,7 +4,7 @@ mod edits;
 
 use weir_core::{
     Millis,
-    batch::{Batch, MAX_BATCH_BYTES, NO_TIMESTAMP, Record, Span, Stage},
+    batch::{Batch, NO_TIMESTAMP, Record, Span, Stage},
     format::Format,
     tally::add_named,
     time::EVENT_TIMES,
@@ -16,11 +16,11 @@ use weir_wit::{
     batch::Times,
 };
 
+use super::growth::Growth;
 use crate::{Plan, plan::OperatorPlan};
 
-/// What a plugin may add to one batch.
-const MAX_RECORDS: usize = 4 << 20;
-const MAX_EDITS: usize = 16 << 20;
+/// A dead letter keeps no more of its message.
+const LONGEST_MESSAGE: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
@@ -33,6 +33,7 @@ enum Fate {
 
 pub struct Answers<'a> {
     pub batch: &'a mut Batch,
+    growth: &'a mut Growth,
     plan: &'a Plan,
     operator: &'a OperatorPlan,
     index: usize,
@@ -50,11 +51,17 @@ pub struct Answers<'a> {
 }
 
 impl<'a> Answers<'a> {
-    pub fn new(plan: &'a Plan, index: usize, batch: &'a mut Batch, span: (Millis, Millis)) -> Self {
+    pub fn new(
+        plan: &'a Plan,
+        index: usize,
+        batch: &'a mut Batch,
+        growth: &'a mut Growth,
+        span: (Millis, Millis),
+    ) -> Self {
         let (operator, fates) = (&plan.operators[index], vec![Fate::Dropped; batch.records.len()]);
         let (followers, results, edits, habits) = Default::default();
         let has_state = !operator.is_stateless();
-        Self { batch, plan, operator, index, has_state, span, fates, followers, results, edits, habits }
+        Self { batch, growth, plan, operator, index, has_state, span, fates, followers, results, edits, habits }
     }
 
     /// Applies a shard's answer for these records, and gives its wake-up time. An error is the plugin's fault.
@@ -79,6 +86,7 @@ impl<'a> Answers<'a> {
                 (Change::Copy { path, column }, Some(record)) => self.copy(record, path, column)?,
                 (Change::Divert { output }, Some(record)) => self.divert(record, output)?,
                 (Change::Reject { reason, message }, Some(record)) => {
+                    let message = &message[..message.len().min(LONGEST_MESSAGE + char::MAX_LEN_UTF8)];
                     self.reject(record, word(reason).unwrap_or("rejected"), &String::from_utf8_lossy(message));
                 }
             }
@@ -88,15 +96,8 @@ impl<'a> Answers<'a> {
     }
 
     #[inline]
-    fn check_limits(&self) -> Result<(), String> {
-        let Batch { arena, records, edits, .. } = &*self.batch;
-        if arena.0.len() > MAX_BATCH_BYTES
-            || records.len() > MAX_RECORDS
-            || edits.len() + self.edits.pending.len() > MAX_EDITS
-        {
-            return Err(format!("it answered one batch with over 2 GiB, {MAX_RECORDS} records or {MAX_EDITS} edits"));
-        }
-        Ok(())
+    fn check_limits(&mut self) -> Result<(), String> {
+        self.growth.check(self.batch)
     }
 
     /// Leaves in `live` what was kept and made, in order. An error is the plugin's fault.
@@ -145,6 +146,7 @@ impl<'a> Answers<'a> {
 
     fn reject(&mut self, record: u32, reason: &str, message: &str) {
         if std::mem::replace(&mut self.fates[record as usize], Fate::Rejected) != Fate::Rejected {
+            self.growth.add_dead_letter(message);
             self.batch.reject(record, Stage::Operator(self.index as u16), reason, message);
         }
     }
@@ -179,6 +181,7 @@ impl<'a> Answers<'a> {
         });
         let shard = leader.map_or(shard as u32, |leader| batch.shards[leader as usize]);
         let record = batch.push_made(record, shard, times);
+        self.growth.add_record(batch);
         batch.tallies[self.index].made += 1;
         self.fates.push(Fate::Kept);
         match (self.operator.downstream.decode(batch, record, format, &mut self.habits), leader) {
