@@ -5,6 +5,7 @@ mod case_runner;
 mod cases;
 mod changes;
 mod files;
+mod hostile;
 mod outputs;
 mod plugins;
 mod tables;

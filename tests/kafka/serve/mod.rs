@@ -5,6 +5,7 @@ mod api;
 mod changes;
 mod connect;
 mod dead_letters;
+mod hostile;
 mod hosting;
 mod insight;
 mod offsets;

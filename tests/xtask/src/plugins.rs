@@ -13,8 +13,16 @@ use crate::{root, tools};
 
 pub const STANDARD: [&str; 5] = ["dedup", "filter", "lookup", "transform", "window"];
 pub const EXAMPLES: [&str; 4] = ["mask", "top-n", "totals", "unpaid"];
-const FOR_TESTS: [&str; 7] =
-    ["basket", "misbehave", "rewrite", "running-total", "running-total-two-way", "running-total-v2", "template"];
+const FOR_TESTS: [&str; 8] = [
+    "basket",
+    "hostile",
+    "misbehave",
+    "rewrite",
+    "running-total",
+    "running-total-two-way",
+    "running-total-v2",
+    "template",
+];
 /// In `plugins/built`: the hash of the sources that the components there were built from.
 pub const HASH_FILE: &str = "sources.sha256";
 
