@@ -6,7 +6,6 @@ use std::{
     env,
     io::{self, Read, Write},
     os::unix::process::{CommandExt, ExitStatusExt},
-    path::PathBuf,
     process::{self, Command, Stdio},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
@@ -40,7 +39,7 @@ impl Chore {
             return (self.work)(input);
         }
         let Self { name, memory, cpu_seconds, output: most, .. } = self;
-        let mut child = self.command().and_then(|mut command| command.spawn()).context("starting a process")?;
+        let mut child = self.command().spawn().context("starting a process")?;
         // If it ends before it has read all, its status says why.
         _ = child.stdin.take().expect("it is piped").write_all(input);
         let mut output = Vec::new();
@@ -58,16 +57,16 @@ impl Chore {
         }
     }
 
-    fn command(&self) -> io::Result<Command> {
-        // The link still leads to this program when its file has been replaced.
-        let program = if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { env::current_exe()? };
-        let mut command = Command::new(program);
+    fn command(&self) -> Command {
+        // On Linux, the link still leads to this program when its file has been replaced.
+        let program = env::current_exe().ok().filter(|program| program.exists());
+        let mut command = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()));
         command.arg0("weir").args([FLAG, self.name]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         // What the allocator has only reserved counts towards the limit.
         command.env("MIMALLOC_ARENA_RESERVE", "32MiB");
         // So Ctrl-C stops the host, and does not fail a plugin.
         command.process_group(0);
-        Ok(command)
+        command
     }
 
     /// If this process is the child for one of the chores, does it and exits.

@@ -6,9 +6,9 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
-use wasmtime::{Config, Engine, component::Component};
+use wasmtime::{Config, Engine, OutOfMemory, component::Component};
 
 use crate::{Chore, cache::Cache};
 
@@ -47,6 +47,8 @@ pub fn component(engine: &Engine, cache: Option<&Cache>, binary: &[u8], sha256: 
 fn compile(binary: &[u8]) -> Result<Vec<u8>> {
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
     let (pool, engine) = (rayon::ThreadPoolBuilder::new().num_threads(threads).build()?, engine()?);
-    let code = pool.install(|| engine.precompile_component(binary)).map_err(anyhow::Error::from);
-    code.context("it is not a valid component; the file may be cut short")
+    match pool.install(|| engine.precompile_component(binary)) {
+        Err(error) if error.is::<OutOfMemory>() => bail!("{} takes over {} of memory", COMPILE.name, COMPILE.memory),
+        code => code.map_err(anyhow::Error::from).context("it is not a valid component; the file may be cut short"),
+    }
 }
