@@ -30,13 +30,13 @@ fn module_of(section: &impl Section) -> Module {
     module
 }
 
-fn memory(pages: u64, memory64: bool) -> Module {
+pub fn memory(pages: u64, memory64: bool) -> Module {
     let memory = MemoryType { minimum: pages, maximum: None, memory64, shared: false, page_size_log2: None };
     module_of(MemorySection::new().memory(memory))
 }
 
 #[track_caller]
-fn assert_refused(binary: &[u8], cause: &str) -> Result<()> {
+pub fn assert_refused(binary: &[u8], cause: &str) -> Result<()> {
     outcome(&mut desk(binary, "", "")?.weir(&TRY))?.assert_failed_with(&["hostile.wasm", cause]);
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod components;
 #[path = "../../plugins/hostile/orders.rs"]
 mod orders;
+mod shouting;
 
 use std::fs;
 
