@@ -41,6 +41,7 @@ fn a_masked_field_does_not_stay_under_a_repeat_of_its_name_or_its_parents() -> R
     let records = [
         (r#"{"customer":{"card":"1"},"n":1,"customer":{"card":"2"}}"#, r#"{"n":1,"customer":{"card":"*"}}"#),
         (r#"{"customer":{"card":"1"},"cust\u006fmer":{}}"#, r#"{"cust\u006fmer":{}}"#),
+        (r#"{"pin":1,"pin":null}"#, r#"{"pin":null}"#),
         (r#"{"pin":1,"pin":2,"pin":3,"customer":{"card":"1","card":"2"}}"#, r#"{"pin":"*","customer":{"card":"*"}}"#),
     ];
     job.write(0, records.map(|(record, _)| record))?;

@@ -86,6 +86,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    weir_engine::do_chore_if_asked();
     let cli = Cli::parse();
     // Anything but a terminal may be a log. The other two print records anyway.
     let shows_records = std::io::stderr().is_terminal() || matches!(cli.command, Command::Try(_) | Command::Plugin(_));

@@ -10,7 +10,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_core::{
-    checkpoint::sha256,
     pipeline::is_plain_name,
     plugin::{is_within, split_reference},
     spelling,
@@ -25,8 +24,8 @@ use crate::{lock, write_durably};
 pub struct Library {
     runtime: Runtime,
     folder: PathBuf,
-    /// By name and hash, while in use.
-    compiled: Mutex<HashMap<(String, String), Weak<Plugin>>>,
+    /// While in use.
+    compiled: Mutex<Vec<Weak<Plugin>>>,
     /// By name, what `find` last gave, and for which file.
     offered: Mutex<HashMap<String, Arc<Slot>>>,
 }
@@ -177,14 +176,14 @@ impl Library {
 
     /// Of a component that need not be in the folder.
     pub fn compile(&self, name: &str, binary: Vec<u8>) -> Result<Arc<Plugin>> {
-        let key = (name.to_owned(), sha256(&binary));
-        if let Some(plugin) = lock(&self.compiled).get(&key).and_then(Weak::upgrade) {
+        let is_same = |plugin: &Arc<Plugin>| plugin.pin.name == name && plugin.binary == binary;
+        if let Some(plugin) = lock(&self.compiled).iter().flat_map(Weak::upgrade).find(is_same) {
             return Ok(plugin);
         }
         let plugin = Arc::new(self.runtime.load(name, binary)?);
         let mut compiled = lock(&self.compiled);
-        compiled.retain(|_, plugin| plugin.strong_count() > 0);
-        compiled.insert(key, Arc::downgrade(&plugin));
+        compiled.retain(|plugin| plugin.strong_count() > 0);
+        compiled.push(Arc::downgrade(&plugin));
         Ok(plugin)
     }
 

@@ -65,6 +65,10 @@ impl TimeFormat {
 impl Conversion {
     pub fn apply<'a>(&'a self, node: &mut Node<'a>) -> Result<()> {
         if node.is_null() {
+            // A masked null is written back, since only an edited record loses a change's `before` and repeated names.
+            if let Self::Mask(_) = self {
+                *node = Node::Json("null".into());
+            }
             return Ok(());
         }
         let scalar = || node.scalar()?.ok_or_else(|| anyhow!("it is an object or an array"));
