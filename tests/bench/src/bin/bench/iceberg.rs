@@ -5,7 +5,7 @@ use std::{fs, thread, time::Duration};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use weir_rig::{
-    kafka::QUIET_JVM,
+    broker::QUIET_JVM,
     lake::Lake,
     orders::{Orders, PARTITIONS, Workload},
     shapes::Shape,

@@ -8,8 +8,8 @@ use std::{
 
 use anyhow::Result;
 use weir_rig::{
+    broker::QUIET_JVM,
     encoded::Encoding,
-    kafka::QUIET_JVM,
     orders::{Orders, Workload},
     plugins,
     shapes::Shape,
