@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_warm_up_and_spikes_are_no_leak() {
-        assert!(is_flat(|round| [100 + round.min(15) * 10, if round % 7 == 0 { 90 } else { 40 }, 60]));
+        assert!(is_flat(|round| [100 + round.min(15) * 10, if round.is_multiple_of(7) { 90 } else { 40 }, 60]));
     }
 
     #[test]

@@ -21,7 +21,8 @@ impl Written {
     fn up_to(end: u64) -> Self {
         let mut written = Self { rows: Vec::new(), windows: Vec::new(), dead_letters: Vec::new(), end };
         for partition in 0..PARTITIONS {
-            let (mut kept_at, mut totals, mut sums) = (HashMap::new(), HashMap::new(), [0; 3]);
+            let (mut kept_at, mut totals, mut sums) =
+                (HashMap::<u64, u64>::new(), HashMap::<usize, i64>::new(), [0; 3]);
             for order in (0..end).map(|offset| Order::at(SEED, partition, offset)) {
                 if let Some(flaw) = order.flaw {
                     written.dead_letters.push((flaw.reason(), order, order.text()));
@@ -34,7 +35,7 @@ impl Written {
                     written.rows.push(row);
                     sums = [sums[0] + 1, sums[1] + order.amount, sums[2] + total];
                 }
-                if (order.offset + 1) % WINDOW == 0 {
+                if (order.offset + 1).is_multiple_of(WINDOW) {
                     let start = jiff::Timestamp::from_millisecond((FIRST_TIME + order.offset + 1 - WINDOW) as i64);
                     let (start, [orders, amounts, totals]) = (start.unwrap().to_string(), std::mem::take(&mut sums));
                     let sums = json!({"p": partition, "window_start": start, "orders": orders, "amounts": amounts, "totals": totals});
@@ -119,7 +120,7 @@ fn a_wrong_total_is_caught() {
 #[test]
 fn a_duplicate_that_got_through_is_caught() {
     assert_caught_in_topic_and_table(Breach::Unexpected, |rows| {
-        let removed = (0..).find(|&offset| rows[offset]["n"] != offset).unwrap();
+        let removed = (0..rows.len()).find(|&offset| rows[offset]["n"] != offset).unwrap();
         rows.insert(removed, rows[0].clone());
         rows[removed]["n"] = removed.into();
     });
