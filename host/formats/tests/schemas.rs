@@ -203,6 +203,12 @@ proptest! {
 }
 
 #[test]
+fn a_float_that_lies_between_two_shortest_spellings_fits_exactly_as_it_is_read() {
+    let (schema, body) = (avro(json!("float")), (33.0_f32 / 1024.0).to_le_bytes());
+    assert_eq!(encode(&schema, &decode(&schema, &body).unwrap(), Fit::Exact), Ok(body.into()));
+}
+
+#[test]
 fn an_object_becomes_a_map_though_an_earlier_one_looked_like_a_record() {
     let grow = |language, earlier: Option<&Schema>, texts: &[&str]| {
         let mut deriving = Deriving::new(language, earlier);

@@ -37,12 +37,15 @@ pub fn whole(digits: &str) -> Option<i128> {
 }
 
 /// The float nearest to the number. To fit exactly, it has to be written with the same digits again.
-pub fn float<F: FromStr + ToString + Into<f64> + Copy>(digits: &str, fit: Fit) -> Option<f64> {
+pub fn float<F: FromStr + ToString + serde::Serialize + Into<f64> + Copy>(digits: &str, fit: Fit) -> Option<f64> {
     let nearest = digits.parse::<F>().ok().filter(|&nearest| nearest.into().is_finite())?;
     let always_kept = if size_of::<F>() == 4 { 6 } else { 15 };
     let is_kept = || {
         let number = parse(digits)?;
-        Some(number.digits() >= ROUNDED_DIGITS && !number.is_integer() || number == parse(&nearest.to_string())?)
+        // Of two shortest spellings that are equally near, Rust takes one and JSON's writers the other.
+        let is_spelled = |text: Option<String>| text.and_then(|text| parse(&text)).as_ref() == Some(&number);
+        let is_same = || is_spelled(Some(nearest.to_string())) || is_spelled(serde_json::to_string(&nearest).ok());
+        Some(number.digits() >= ROUNDED_DIGITS && !number.is_integer() || is_same())
     };
     (fit == Fit::Lenient || digits.len() <= always_kept && small(digits).is_some() || is_kept()?)
         .then(|| nearest.into())

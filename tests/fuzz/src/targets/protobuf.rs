@@ -46,10 +46,21 @@ impl FileResolver for OwnFile {
     }
 }
 
+/// A `Timestamp` outside the years that Protobuf allows is read as its count, and is refused by a sink.
+fn has_invalid_time(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().any(|(name, own)| name == "b" && own.is_number() || has_invalid_time(own))
+        }
+        Value::Array(items) => items.iter().any(has_invalid_time),
+        _ => false,
+    }
+}
+
 pub fn check(body: &[u8]) {
     let value = |json: &str| serde_json::from_str::<Value>(json).ok();
     let json = check_body(&PARSED, body);
-    if let Some(json) = &json {
+    if let Some(json) = json.as_ref().filter(|json| !value(json).as_ref().is_some_and(has_invalid_time)) {
         assert_eq!(value(&decode(&PARSED, &encode(&PARSED, json).unwrap()).unwrap()), value(json));
     }
     // Weir does not look into a value that a later one replaces, so it may take what `prost-reflect` refuses.
