@@ -60,7 +60,7 @@ mod tests {
 
     #[test]
     fn a_primary_with_a_single_slot_has_a_tag_too() {
-        let shares = [(("a".into(), 1), vec![0..=6, 8..=SLOTS - 1]), (("b".into(), 1), Vec::from([7..=7]))];
+        let shares = [(("a".into(), 1), vec![0..=6, 8..=SLOTS - 1]), (("b".into(), 1), Vec::from_iter(Some(7..=7)))];
         let [FIRST_TAG, other] = lowest_tags(&shares.into())[..] else { panic!("two primaries have two tags") };
         assert_eq!(Some(Slot::for_key(other.to_string())), Slot::new(7));
     }
