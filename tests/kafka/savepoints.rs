@@ -145,7 +145,7 @@ fn a_savepoint_that_was_interrupted_can_be_taken_again_and_only_its_user_can_rea
     let folder = job.path(savepoint(job, &[&job.name])?.trim());
     fs::remove_file(folder.join("savepoint.json"))?;
     savepoint(job, &[&job.name])?;
-    savepoint(job, &["verify", &folder.to_string_lossy()])?;
+    savepoint(job, &["inspect", &folder.to_string_lossy()])?;
     savepoint(job, &[&job.name, "--to", "saved"])?;
     for folder in ["weir-state", "saved"] {
         assert_eq!(fs::metadata(job.path(folder))?.permissions().mode() & 0o777, 0o700);
@@ -171,5 +171,5 @@ fn a_damaged_restore_point_keeps_its_files_and_holds_up_no_other_clean_up() -> R
     assert_mentions(&savepoint(&ledger.job, &["list", &ledger.job.name])?, &["it is damaged"]);
     fs::write(&point, whole)?;
     let id = point.file_stem().unwrap_or_default().to_string_lossy();
-    savepoint(&ledger.job, &["verify", &ledger.job.name, &id]).map(drop)
+    savepoint(&ledger.job, &["inspect", &ledger.job.name, &id]).map(drop)
 }

@@ -52,6 +52,15 @@ fn seal(path: &str, bytes: &[u8]) -> Option<String> {
     Some(sha256(serde_json::from_slice::<BTreeMap<&str, &RawValue>>(bytes).ok()?.get("savepoint")?.get()))
 }
 
+/// The file that has the id of a Redis sink's topic is named by that topic's hash.
+fn with_new_rows_topic((path, bytes): (String, Vec<u8>)) -> Result<(String, Vec<u8>)> {
+    let Some((folder, _)) = path.split_once("/rows-") else { return Ok((path, bytes)) };
+    let mut origin: Value = serde_json::from_slice(&bytes)?;
+    let topic = origin["topic"].as_str().context("no topic")?.to_owned();
+    origin["topic_id"] = servers::topic_id(&topic)?.into();
+    Ok((format!("{folder}/rows-{:.16}.json", sha256(topic)), origin.to_string().into()))
+}
+
 impl Fixture {
     pub fn all() -> Result<Vec<Self>> {
         let names = files::read(&stored())?.into_keys();
@@ -89,7 +98,7 @@ impl Fixture {
         Ok(())
     }
 
-    /// A job that has it, with all of the input in its topic. Only the pipeline's name and the id of that topic are
+    /// A job that has it, with all of the input in its topic. Only the pipeline's name and the ids of its topics are
     /// changed, and with them the hashes.
     pub fn install(mut self, start: Start) -> Result<Job> {
         let (mut job, savepoint) = (Job::new(1, json!([]))?, self.json(SAVEPOINT)?);
@@ -110,8 +119,8 @@ impl Fixture {
         };
         let kept = self.files.into_iter().filter(|(path, _)| !is_lost(path));
         let files = kept.map(|(path, bytes)| (path.replace(name, &job.name), bytes)).collect();
-        files::write(&files, job.folder.path())?;
         servers::restore(&job, &files)?;
+        files::write(&files.into_iter().map(with_new_rows_topic).collect::<Result<_>>()?, job.folder.path())?;
         Ok(job)
     }
 

@@ -90,11 +90,18 @@ fn a_newer_position_of_a_redis_sink_is_refused() -> Result<()> {
 #[test]
 fn newer_rows_of_a_redis_sink_are_refused_and_not_applied() -> Result<()> {
     let job = upserts_with(ROWS, r#""[1,"#, r#""[99,"#)?.install(Start::Checkpoint)?;
-    let applied = || anyhow::Ok([redis_keys(&job, "row:*")?, redis_keys(&job, "*:applied:*")?]);
-    let before = applied()?;
     job.refuses(&["--drain"], &[".rows", NEWER])?;
-    assert_eq!(applied()?, before);
+    assert_eq!(redis_keys(&job, "row:*")?, [].into());
+    let position = redis_keys(&job, "*:applied:*")?.pop_first().context("no position")?.1;
+    assert_eq!(position.as_str().and_then(|text| text.rsplit(' ').next()), Some("0"));
     Ok(())
+}
+
+#[test]
+fn a_newer_note_of_a_redis_sinks_topic_is_refused() -> Result<()> {
+    let mut fixture = Fixture::named("upserts/format-3-marks")?;
+    fixture.replace("/rows-", r#""format":1"#, r#""format":99"#)?;
+    fixture.install(Start::Checkpoint)?.refuses(&["--drain"], &["rows-", NEWER]).map(drop)
 }
 
 #[test]

@@ -72,6 +72,8 @@ fn versions_in(fixture: &Fixture) -> Result<Vec<Version>> {
     }
     for value in items(&fixture.json(REDIS)?) {
         note("io/src/redis/ledger.rs", value["format"].as_str().and_then(number));
+        let mark = items(value).into_iter().filter_map(Value::as_str).find(|text| text.contains(" whole "));
+        note("io/src/redis/marks.rs", mark.and_then(number));
     }
     for (path, bytes) in &fixture.files {
         let text = String::from_utf8_lossy(bytes);
@@ -83,6 +85,9 @@ fn versions_in(fixture: &Fixture) -> Result<Vec<Version>> {
                 ["src/state/mod.rs", "CHUNK_FORMAT"].iter().for_each(|format| note(format, Some(bytes[12].into())));
             }
             _ if path == ROWS => note("io/src/redis/sink.rs", number(&text)),
+            _ if path.contains("/rows-") => {
+                note("engine/src/run/rows/origin.rs", fixture.json(path)?["format"].as_u64())
+            }
             _ if path.contains("@serve") => note("ENTRY_FORMAT", fixture.json(path)?["format"].as_u64()),
             Some("json") => {
                 note("MARKER_FORMAT", text.split_once(r#"{\"format\":"#).and_then(|(_, rest)| number(rest)))

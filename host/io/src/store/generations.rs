@@ -22,7 +22,7 @@ impl StateStore {
                     return Ok(Some(next));
                 }
                 // Unless a successor has cleaned the claim up between the two.
-                if self.last_generation().await? == next {
+                if self.last_generation().await? <= next {
                     return Err(self.cannot_create());
                 }
             }

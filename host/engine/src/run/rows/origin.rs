@@ -4,12 +4,12 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
-use weir_core::checkpoint::{Offset, sha256};
-use weir_io::{Fault, Result, store::StateStore};
+use weir_core::checkpoint::{self, Offset, sha256};
+use weir_io::{Fault, OrFault, Result, store::StateStore};
 
 use crate::lock;
 
-const FORMAT: u64 = 1;
+const FORMAT: u32 = 1;
 
 pub struct Origin {
     store: StateStore,
@@ -64,11 +64,11 @@ impl Origin {
         if known.is_none()
             && let Some(bytes) = Handle::current().block_on(self.store.read(&self.file()))?
         {
-            let unknown = || {
-                let (file, store) = (self.file(), self.store.location());
-                Fault::fatal(format_args!("{file} in {store} is damaged, or from a later Weir"))
-            };
-            *known = Some(decode(&bytes).ok_or_else(unknown)?);
+            let file = format!("{} in {}", self.file(), self.store.location());
+            let origin: Value = checkpoint::decode(&bytes, FORMAT).or_fatal(&file)?;
+            let (id, first) =
+                origin["topic_id"].as_str().zip(origin["first"].as_i64()).ok_or("it is damaged").or_fatal(file)?;
+            *known = Some((id.to_owned(), Offset(first)));
         }
         Ok(known.clone())
     }
@@ -79,9 +79,4 @@ impl Origin {
         *lock(&self.known) = Some((id.to_owned(), first));
         Ok(())
     }
-}
-
-fn decode(bytes: &[u8]) -> Option<(String, Offset)> {
-    let origin = serde_json::from_slice::<Value>(bytes).ok().filter(|origin| origin["format"] == FORMAT)?;
-    Some((origin["topic_id"].as_str()?.to_owned(), Offset(origin["first"].as_i64()?)))
 }
