@@ -3,7 +3,10 @@
 //! Entries live in pages and never move, so a page can be a slice of a snapshot.
 
 use anyhow::Context as _;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, value::UnitDeserializer},
+};
 use weir_wit::{
     END_OF_TIME,
     key::{read_varint, write_varint},
@@ -15,6 +18,8 @@ use crate::{Millis, Result};
 
 const PAGE: usize = 256;
 const INLINE_KEY: usize = 30;
+/// In MessagePack.
+const NIL: u8 = 0xc0;
 
 /// An entry's page times `PAGE`, plus its place there.
 pub(super) type Slot = u32;
@@ -259,6 +264,14 @@ pub(super) type Unread<'a> = rmp_serde::Deserializer<rmp_serde::decode::ReadRead
 /// Takes one value off the front.
 #[inline]
 pub(super) fn decode<T: DeserializeOwned>(unread: &mut Unread) -> Result<T> {
+    // A set's values are all nil, and looking at what else one might be is a tenth of a restore.
+    if size_of::<T>() == 0
+        && let [NIL, rest @ ..] = unread.get_ref()
+        && let Ok(unit) = T::deserialize(UnitDeserializer::<serde::de::value::Error>::new())
+    {
+        *unread.get_mut() = rest;
+        return Ok(unit);
+    }
     Ok(T::deserialize(unread)?)
 }
 
@@ -308,20 +321,28 @@ impl<T: Serialize> Table<T> {
         mut observe: impl FnMut(Slot, &Entry<T>, bool) -> Result<()>,
     ) -> Result<()> {
         let (mut unread, mut hashes, mut entries) = (Unread::new(bytes), Vec::new(), Vec::new());
+        // Most chunks have only keys that are new, for which there is no entry to fetch.
+        let mut were_new = true;
         while !unread.get_ref().is_empty() {
             while !unread.get_ref().is_empty() && entries.len() < PREFETCHED {
                 let (key, stored) = self.take_entry(&mut unread, &decode)?;
                 hashes.push(self.hasher.hash(key));
                 entries.push((key, stored.filter(|&(expiry, _)| expiry > watermark || expiry == END_OF_TIME)));
             }
-            self.prefetch(&hashes);
+            if std::mem::replace(&mut were_new, true) {
+                self.index.prefetch(&hashes)
+            } else {
+                self.prefetch(&hashes)
+            }
             for (hash, (key, live)) in hashes.drain(..).zip(entries.drain(..)) {
                 let Some((expiry, value)) = live else {
+                    were_new = false;
                     self.find(hash, key).map_or(Ok(()), |slot| observe(slot, &self.forget(slot), false))?;
                     continue;
                 };
                 let mut value = Some(value);
-                let (slot, _) = self.find_or_add(hash, key, || value.take().expect("called once"));
+                let (slot, is_new) = self.find_or_add(hash, key, || value.take().expect("called once"));
+                were_new &= is_new;
                 self.pages[locate(slot).0].stored.set(locate(slot).1, true);
                 let entry = self.set_expiry(slot, |_| expiry);
                 if let Some(value) = value {
