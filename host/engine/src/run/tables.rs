@@ -73,16 +73,18 @@ impl Run<'_> {
             let state = base.and_then(|base| base.tables.get(&sink.to_string())).unwrap_or(&none);
             let work = self.host.wait(read_work(&self.stored.store, state))?;
             if let Some(latest) = state.latest() {
-                let Err(astray) = self.host.wait(table.resume(state, &work))? else { continue };
                 let (token, was_reset) =
                     (format!("{}@{latest}", sink.full_name()), base.is_some_and(|base| base.partitions.is_empty()));
-                match astray {
-                    _ if was_reset || self.options.accept_loss.contains(&token) => {
+                match self.host.wait(table.resume(state, &work))? {
+                    // A rewind leaves the chain, to which the host that it replaces may yet add a commit.
+                    Ok(()) if is_savepoint => {}
+                    Ok(()) => continue,
+                    Err(astray) if was_reset || self.options.accept_loss.contains(&token) => {
                         tracing::warn!("{sink} {astray}; going on with it as it is");
                     }
-                    Astray::Ahead if is_savepoint && (*upserts || self.options.repeat_rows) => {}
-                    Astray::Ahead if is_savepoint => return Err(would_repeat(sink)),
-                    _ => {
+                    Err(Astray::Ahead) if is_savepoint && (*upserts || self.options.repeat_rows) => {}
+                    Err(Astray::Ahead) if is_savepoint => return Err(would_repeat(sink)),
+                    Err(astray) => {
                         return Err(Fault::fatal(format_args!(
                             "{sink} {astray}. To write all its rows again, reset the pipeline's offsets. To go on \
                              with the table as it is, run or resume with --accept-loss {token}"
