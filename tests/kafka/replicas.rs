@@ -1,48 +1,39 @@
 //! What only a cluster of several brokers can do wrong. `./x torture` has the faults that a pipeline goes on through.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
-    thread,
-    time::Duration,
-};
+use std::ops::Range;
 
 use anyhow::Result;
 use rdkafka::admin::TopicReplication;
 use serde_json::json;
 use weir_rig::{cluster::Cluster, kafka::Record};
 
-use crate::job::{Job, assert_mentions};
+use crate::job::Job;
 
 #[test]
 #[ignore = "slow: ./x test --all"]
-fn a_busy_source_that_an_unclean_election_cuts_back_stops_the_pipeline() -> Result<()> {
+fn a_source_that_an_unclean_election_cuts_back_stops_the_pipeline_even_once_it_has_grown_again() -> Result<()> {
     let (cluster, mut job) = (Cluster::start()?, Job::new(1, json!([]))?);
-    job.pipeline["checkpoint"] = json!({"interval": "1h"});
     let (kafka, [leader, follower]) = (&cluster.client, [0, 1].map(|id| &cluster.brokers[id].server));
+    job.variables.push(("WEIR_KAFKA", kafka.address.clone()));
     let careless = [("unclean.leader.election.enable", "true"), ("min.insync.replicas", "1")];
-    kafka.create_topic_on(TopicReplication::Variable(&[&[0, 1], &[2, 0]]), &job.input, 2, &careless)?;
-    let write = |partition, count| kafka.write(&job.input, (0..count).map(|value| Record::new(partition, value)));
-    write(0, 10)?;
-    let mut weir = job.running(&["--kafka", &kafka.address])?;
+    kafka.create_topic_on(TopicReplication::Variable(&[&[0, 1]]), &job.input, 1, &careless)?;
+    let write = |values: Range<u32>| kafka.write(&job.input, values.map(|value| Record::new(0, value)));
+    write(0..10)?;
+    job.run_to_end()?;
     assert_eq!(kafka.topic_setting(&format!("weir.{}.commits", job.name), "min.insync.replicas")?, Some("2".into()));
 
-    // The other partition has records all along, since a quiet pipeline takes a new client, which cannot tell.
-    let is_over = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| (0..600).take_while(|_| !is_over.load(SeqCst)).for_each(|_| _ = write(1, 1)));
-        let mut cut_back = || {
-            follower.kill()?;
-            write(0, 10)?;
-            // Time for the pipeline to read those, which only the leader has.
-            thread::sleep(Duration::from_secs(3));
-            leader.kill()?;
-            follower.restart()?;
-            weir.wait()
-        };
-        let ended = cut_back();
-        is_over.store(true, SeqCst);
-        ended
-    })?;
-    assert_mentions(&weir.fails()?, &[&format!("Kafka has lost records of {}:0", job.input), "weir offsets"]);
+    // Only the leader has these, and the pipeline is stopped while they are lost.
+    follower.kill()?;
+    write(10..20)?;
+    job.run_to_end()?;
+    leader.kill()?;
+    follower.restart()?;
+    write(100..115)?;
+    leader.restart()?;
+    let token = format!("{}:0@20", job.input);
+    job.refuses(&["--until-end"], &[&format!("Kafka has lost records of {}:0", job.input), "weir offsets", &token])?;
+    job.start(&["--until-end", "--accept-loss", &token])?.succeeds()?;
+    let written = Vec::from_iter(kafka.read(&job.output)?.iter().map(Record::text));
+    assert_eq!(written, Vec::from_iter((0..20).chain(110..115).map(|value| value.to_string())));
     Ok(())
 }

@@ -120,6 +120,17 @@ pub struct PartitionState {
     pub partition: i32,
     pub offset: Offset,
     pub watermark: Millis,
+    /// None if no record has been read up to `offset`, or Kafka has deleted it since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last: Option<LastRead>,
+}
+
+/// The last record before a position. An offset and a leader epoch name one record and all that came before it, so a
+/// partition that still has this one has lost nothing that was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastRead {
+    pub offset: Offset,
+    pub leader_epoch: i32,
 }
 
 impl PartitionState {

@@ -56,7 +56,7 @@ pub fn reconcile(
         for (partition, &Extent { first, end }) in (0..).zip(partitions) {
             let new = || {
                 let (topic, topic_id) = (name.clone(), id.clone());
-                PartitionState { topic, topic_id, partition, offset: first, watermark: START_OF_TIME }
+                PartitionState { topic, topic_id, partition, offset: first, watermark: START_OF_TIME, last: None }
             };
             let mut state =
                 known.iter().find(|state| state.partition == partition).map_or_else(new, |&state| state.clone());
@@ -70,6 +70,7 @@ pub fn reconcile(
                     format!("{name} was read up to offset {offset} but now ends at {end}: Kafka has lost records");
                 lose(state.loss_token(), problem);
             }
+            state.last.take_if(|last| last.offset < first || accepted.contains(&format!("{name}@{offset}")));
             state.offset = offset.min(end).max(first);
             positions.push(state);
         }

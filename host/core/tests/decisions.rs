@@ -13,7 +13,8 @@ fn id(sequence: u64) -> CheckpointId {
 }
 
 fn position(offset: i64) -> PartitionState {
-    PartitionState { topic: "t".into(), topic_id: "A".into(), partition: 0, offset: Offset(offset), watermark: 5 }
+    let (topic, topic_id) = ("t".into(), "A".into());
+    PartitionState { topic, topic_id, partition: 0, offset: Offset(offset), watermark: 5, last: None }
 }
 
 fn manifest(sequence: u64) -> Manifest {

@@ -169,6 +169,7 @@ impl Stored<'_> {
                 topic_id: position.topic_id.clone(),
                 partition: position.partition,
                 watermark: position.watermark.unwrap_or(START_OF_TIME),
+                last: None,
                 offset,
             }));
             effect.moves.push((position, to));

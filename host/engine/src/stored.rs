@@ -196,7 +196,9 @@ pub(crate) fn plan_from(host: &Host, store: &StateStore, pipeline: &Pipeline, pi
     // Read first, since a store that is away is no mistake in the pipeline.
     let mut binaries = HashMap::new();
     for pin in pipeline.operators.iter().filter_map(pin) {
-        binaries.insert(&pin.sha256, host.wait(store.plugin(pin))?);
+        if !binaries.contains_key(&pin.sha256) {
+            binaries.insert(&pin.sha256, host.wait(store.plugin(pin))?);
+        }
     }
     Ok(Plan::new(pipeline, |operator: &Operator| match pin(operator) {
         Some(pin) => host.library.compile(&pin.name, binaries[&pin.sha256].clone()),

@@ -98,7 +98,6 @@ impl Committer<'_> {
     /// `records` counts the input behind the open transaction's output.
     fn write_all(&mut self, outputs: &mut UnboundedReceiver<Output<Mark>>, records: &mut usize) -> Result<()> {
         loop {
-            self.flow.halt.check()?;
             self.writer.check()?;
             let wait = if self.writer.open_for().is_zero() { IDLE_WAIT } else { WAIT };
             match self.run.host.wait(async { timeout(wait, outputs.recv()).await }) {

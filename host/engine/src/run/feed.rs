@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use weir_core::{
     batch::MAX_RECORD_BYTES,
-    checkpoint::{Offset, PartitionState},
+    checkpoint::{LastRead, Offset, PartitionState},
     time::Activity,
 };
 use weir_io::{
@@ -50,6 +50,8 @@ struct Reading {
     /// The high watermark at the last survey, or where the last fetch found nothing more.
     known_end: Option<Offset>,
     last_record: Instant,
+    /// The position as this attempt found it.
+    began_at: Offset,
     idle: bool,
     paused: bool,
 }
@@ -57,6 +59,26 @@ struct Reading {
 impl Reading {
     fn is_done(&self) -> bool {
         self.bounds.is_some_and(|(_, end)| self.state.offset >= end)
+    }
+
+    /// The last record that was read comes again, to show that the partition still has it.
+    fn fetch_from(&self) -> Offset {
+        self.state.last.map_or(self.state.offset, |last| last.offset)
+    }
+
+    /// For a record before the position that is not the one which was read there.
+    #[cold]
+    fn was_cut_back(&self) -> Fault {
+        let place = self.state.name();
+        let problem = format!("Kafka has lost records of {place} that were already read, as after an unclean election");
+        if self.state.offset != self.began_at {
+            return Fault::Passing(problem);
+        }
+        Fault::fatal(format_args!(
+            "{problem}, and others now have their offsets. To read those, move the partition back with `weir offsets`. \
+             To skip them, run or resume with --accept-loss {}",
+            self.state.loss_token()
+        ))
     }
 
     /// Moves the position forward, but not past the run's end.
@@ -72,7 +94,8 @@ impl<'a> Feed<'a> {
             // A partition that appeared during a bounded run is not part of it.
             let bounds =
                 run.bounds.as_ref().map(|bounds| *bounds.get(&state.name()).unwrap_or(&(state.offset, state.offset)));
-            Reading { state, bounds, known_end: None, last_record: Instant::now(), idle: false, paused: false }
+            let (last_record, began_at) = (Instant::now(), state.offset);
+            Reading { state, bounds, known_end: None, last_record, began_at, idle: false, paused: false }
         };
         let partitions: Vec<_> = positions.into_iter().map(reading).collect();
         let reader = reader(run, cluster, &partitions, PATIENCE)?;
@@ -124,6 +147,10 @@ impl<'a> Feed<'a> {
                 match event {
                     Event::Record(record) => {
                         let offset = record.offset();
+                        let read = Some(LastRead { offset, leader_epoch: record.leader_epoch() });
+                        if offset < before && partition.state.last.is_some() && partition.state.last != read {
+                            return Err(partition.was_cut_back());
+                        }
                         partition.move_to(Offset(offset.0 + 1));
                         if (before..partition.state.offset).contains(&offset) {
                             if record.size() > MAX_RECORD_BYTES {
@@ -133,7 +160,7 @@ impl<'a> Feed<'a> {
                                 )));
                             }
                             batch.push(index as u32, record);
-                            (partition.last_record, partition.idle) = (now, false);
+                            (partition.state.last, partition.last_record, partition.idle) = (read, now, false);
                         }
                     }
                     Event::End(offset) => {
@@ -175,6 +202,7 @@ impl<'a> Feed<'a> {
             let quiet = survey.at.saturating_duration_since(partition.last_record) >= topics[place.topic].time.idle;
             partition.idle = quiet && partition.state.offset >= extent.end;
             partition.known_end = Some(extent.end);
+            partition.state.last.take_if(|last| last.offset < extent.first);
         }
         for (shown, own) in flow.setting.meter.write().partitions.iter_mut().zip(&self.partitions) {
             (shown.read, shown.is_idle, shown.is_paced) = (own.state.offset, own.idle, own.paused);
@@ -213,7 +241,7 @@ impl<'a> Feed<'a> {
             let paused = paused || partition.is_done();
             match (std::mem::replace(&mut partition.paused, paused), paused) {
                 (false, true) => self.reader.pause(index)?,
-                (true, false) => self.reader.resume(&[(index, partition.state.offset)])?,
+                (true, false) => self.reader.resume(&[(index, partition.fetch_from())])?,
                 _ => {}
             }
         }
@@ -242,6 +270,6 @@ fn reader(run: &Run, cluster: &dyn Kafka, partitions: &[Reading], patience: Dura
     let names: Vec<_> = partitions.iter().map(|Reading { state, .. }| (&*state.topic, state.partition)).collect();
     let mut reader = cluster.reader(&names, patience, clients)?;
     let reading = partitions.iter().enumerate().filter(|(_, partition)| !partition.paused);
-    reader.resume(&reading.map(|(index, partition)| (index, partition.state.offset)).collect::<Vec<_>>())?;
+    reader.resume(&reading.map(|(index, partition)| (index, partition.fetch_from())).collect::<Vec<_>>())?;
     Ok(reader)
 }

@@ -1,6 +1,9 @@
 //! Where in each partition an attempt begins, and where a bounded run ends.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 use weir_core::{
@@ -26,7 +29,9 @@ impl Run<'_> {
         let raced = self.beginnings.iter().map(|(token, _)| token);
         let accepted: Vec<String> = self.options.accept_loss.iter().chain(raced).cloned().collect();
         let positions = positions::reconcile(stored, extents, &accepted).map_err(Fault::fatal)?;
-        let moved = positions.iter().filter(|&position| !stored.contains(position));
+        let place = |state: &PartitionState| (state.topic_id.clone(), state.partition, state.offset.0);
+        let places: HashSet<_> = stored.iter().map(place).collect();
+        let moved = positions.iter().filter(|&position| !places.contains(&place(position)));
         self.beginnings.extend(moved.map(|position| (position.loss_token(), Instant::now())));
         Ok(positions)
     }

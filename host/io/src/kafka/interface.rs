@@ -116,7 +116,7 @@ pub enum Event {
     Record(Message),
     /// There is nothing readable before this offset that has not been given, and nothing after it yet.
     End(Offset),
-    /// The next offset is no longer in the partition, and reading it has stopped.
+    /// The next offset is no longer in the partition, or the partition was cut back behind it. Reading it has stopped.
     OutOfRange,
 }
 

@@ -112,6 +112,13 @@ impl Message {
         self.raw().map_or_else(|plain| plain.0, |raw| Offset(raw.offset))
     }
 
+    /// That of the leader which first took it.
+    #[inline]
+    pub fn leader_epoch(&self) -> i32 {
+        // SAFETY: the message is valid.
+        self.raw().map_or(0, |raw| unsafe { sys::rd_kafka_message_leader_epoch(raw) })
+    }
+
     /// Of the key and the value.
     #[inline]
     pub fn size(&self) -> usize {

@@ -16,10 +16,7 @@ use super::{
     message::Native,
     settings::LoggedIn,
 };
-use crate::{Fault, Result};
-
-/// What librdkafka says when a new leader's log ends before the position.
-const TRUNCATED: [&str; 2] = ["log truncation detected", "No epoch found"];
+use crate::Result;
 
 pub(super) struct Fetches {
     /// They take the partitions in turn. A client decodes all that one broker sends on one thread.
@@ -94,15 +91,7 @@ impl Fetches {
         let topic = index.map_or("", |index| &self.partitions[index].0);
         match Code::from(message.err) {
             Code::PartitionEOF => Ok(Some(Event::End(Offset(message.offset)))),
-            // Only the text tells this from an offset that has aged out. The position may well be in range again.
-            Code::AutoOffsetReset if TRUNCATED.iter().any(|words| why.contains(words)) => {
-                Err(Fault::fatal(format_args!(
-                    "Kafka has lost records of {topic}:{} that were already read, as after an unclean election, and \
-                     others may now have their offsets: {why}. To read those, move the partition back with `weir \
-                     offsets`. To skip them, start again as it is",
-                    message.partition
-                )))
-            }
+            // The first is also for a new leader whose log ends before the position.
             Code::AutoOffsetReset | Code::OffsetOutOfRange => Ok(Some(Event::OutOfRange)),
             // librdkafka retries these itself, and skips nothing.
             Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut | Code::RequestTimedOut => {
