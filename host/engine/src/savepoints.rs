@@ -65,20 +65,21 @@ impl Stored<'_> {
         Ok(location)
     }
 
-    /// The restore points, and the savepoints in the state store, oldest first.
-    pub fn savepoints(&self) -> Result<Vec<Found>> {
+    /// The restore points, and the savepoints in the state store: oldest first, and then why each other cannot be read.
+    pub fn savepoints(&self) -> Result<(Vec<Found>, Vec<String>)> {
         let ids = self.host.wait(self.store.restore_point_ids())?;
         let points = ids.into_iter().filter_map(|id| self.restore_point(id).transpose());
         let locations = self.host.wait(self.store.savepoint_locations())?;
         let savepoints = locations.iter().filter_map(|location| look(self.host, location).transpose());
-        let is_readable = |found: &Result<Found>| {
-            let Err(Fault::Fatal(why)) = found else { return true };
-            tracing::warn!("{why}");
-            false
-        };
-        let mut all: Vec<Found> = points.chain(savepoints).filter(is_readable).collect::<Result<_>>()?;
+        let (mut all, mut unreadable) = (Vec::new(), Vec::new());
+        for found in points.chain(savepoints) {
+            match found {
+                Err(Fault::Fatal(why)) => unreadable.push(why),
+                found => all.push(found?),
+            }
+        }
         all.sort_by_key(|found| found.savepoint.manifest.id);
-        Ok(all)
+        Ok((all, unreadable))
     }
 
     /// By its folder or URL, or by its id.

@@ -63,7 +63,9 @@ pub fn take(stored: &Stored, request: &TakeSavepoint) -> Result<Savepoint> {
 }
 
 pub fn list(stored: &Stored) -> Result<Vec<Savepoint>> {
-    Ok(stored.savepoints()?.into_iter().map(Into::into).collect())
+    let (all, unreadable) = stored.savepoints()?;
+    unreadable.iter().for_each(|why| tracing::warn!("{why}"));
+    Ok(all.into_iter().map(Into::into).collect())
 }
 
 /// By its id, which is never taken for a path.

@@ -170,7 +170,13 @@ impl Served {
         let version = entry.fallback().cloned().context("the pipeline has had no earlier version on this host")?;
         // What has not passed its trial has committed nothing, so there is nothing to repeat.
         if replay && entry.pending.is_empty() {
-            let mut points = self.stored()?.savepoints()?.into_iter().map(|found| found.savepoint.manifest);
+            let (points, unreadable) = self.stored()?.savepoints()?;
+            if let Some(why) = unreadable.first() {
+                bail!(
+                    "{why}\n  That may be the one to go back to. Restore or delete that file, or apply with --from-savepoint"
+                );
+            }
+            let mut points = points.into_iter().map(|found| found.savepoint.manifest);
             let point = points.rfind(|point| version.is(&point.pipeline, &point.pins()));
             change.from_savepoint =
                 Some(point.context("the restore point of that version has expired or was deleted")?.id.to_string());
