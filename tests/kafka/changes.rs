@@ -144,6 +144,22 @@ fn a_sink_of_rows_writes_tombstones_and_never_a_placeholder() -> Result<()> {
 }
 
 #[test]
+fn a_row_that_returns_past_a_filter_shows_that_its_large_value_is_not_known() -> Result<()> {
+    const PLACEHOLDER: &str = "__debezium_unavailable_value";
+    let mut job = Job::new(1, json!([{"id": "shown", "plugin": "filter", "config": {"where": "n > 0"}}]))?;
+    job.pipeline["source"]["format"] = "debezium-json".into();
+    job.pipeline["sinks"] = json!({"redis": {"key": "item:{}", "by": "id"}});
+    let change = |(op, id, n, story)| json!({"op": op, "after": {"id": id, "n": n, "story": story}});
+    let kept = [("c", 1, 1, "long"), ("u", 1, 2, PLACEHOLDER)];
+    let returning = [("c", 2, 1, "long"), ("u", 2, 0, PLACEHOLDER), ("u", 2, 1, PLACEHOLDER)];
+    job.write(0, kept.into_iter().chain(returning).map(change))?;
+    job.run_to_end()?;
+    let story = |key| job.redis.query::<String>(&["HGET", key, "story"]);
+    assert_eq!([story("item:1")?, story("item:2")?], ["long", PLACEHOLDER]);
+    Ok(())
+}
+
+#[test]
 fn a_truncate_stops_a_sink_of_rows_until_it_is_set_aside() -> Result<()> {
     let mut job = Job::new(1, json!([]))?;
     job.pipeline["source"]["format"] = "debezium-json".into();

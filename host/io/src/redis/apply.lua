@@ -22,7 +22,8 @@ for row = 1, rows do
   local first = at + 3 + ARGV[at + 1]
   for index = at + 2, first - 2 do
     local value = redis.pcall('HGET', key, ARGV[index])
-    kept[ARGV[index]] = type(value) == 'string' and value or nil
+    -- A row that comes back after a filter removed it has nothing to keep. Left out, the field would pass for null.
+    kept[ARGV[index]] = type(value) == 'string' and value or '__debezium_unavailable_value'
   end
   at = first + ARGV[first - 1]
 
