@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use weir_core::{END_OF_TIME, Millis, checkpoint::Manifest, spelling};
 use weir_io::{Fault, Result, store::StateStore};
@@ -13,6 +14,8 @@ use crate::{Host, flow::shard_of};
 const CHUNK_FORMAT: u8 = 1;
 const DEEPEST: usize = 256;
 const MOST_ENTRIES: usize = 100_000;
+/// Of one key's entries as they are stored. A byte there can take a hundred as JSON.
+const MOST_BYTES: usize = 4 << 20;
 
 pub struct Entry {
     /// What the plugin calls this state.
@@ -24,8 +27,32 @@ pub struct Entry {
     pub state_version: u32,
 }
 
-/// By state, and by the bytes of the item.
-type Entries = BTreeMap<(String, Vec<u8>), Entry>;
+/// One key's entries, still encoded.
+#[derive(Default)]
+struct Entries {
+    /// By state and by the bytes of the item, which are none for a plain value.
+    all: BTreeMap<(String, Vec<u8>), Encoded>,
+    bytes: usize,
+}
+
+struct Encoded {
+    value: Vec<u8>,
+    expiry: Millis,
+    state_version: u32,
+}
+
+impl Entries {
+    fn set(&mut self, place: (String, Vec<u8>), entry: Option<Encoded>) {
+        let size = |entry: &Encoded| place.0.len() + place.1.len() + entry.value.len();
+        self.bytes -= self.all.remove(&place).as_ref().map_or(0, size);
+        self.bytes += entry.as_ref().map_or(0, size);
+        self.all.extend(entry.map(|entry| (place, entry)));
+    }
+
+    fn is_too_much(&self) -> bool {
+        self.all.len() > MOST_ENTRIES || self.bytes > MOST_BYTES
+    }
+}
 
 /// `fields` has the text of each of the operator's key fields, or None for null.
 pub fn of_key(
@@ -47,24 +74,28 @@ pub fn of_key(
     let len = key::write(&mut identity, fields.iter().map(|field| field.map_or(Cell::NULL, Cell::text)));
     identity.truncate(len);
 
-    let mut entries = Entries::new();
+    let mut entries = Entries::default();
+    let foreign = || Fault::fatal(format_args!("the state of `{id}` is in its plugin's own format, not the SDK's"));
     for link in operator.shards.get(&shard_of(&identity, shards).to_string()).iter().flat_map(|chain| &chain.links) {
         for &chunk in &link.chunks {
             let chunk = host.wait(store.chunk(link.checkpoint, chunk))?;
-            let foreign =
-                || Fault::fatal(format_args!("the state of `{id}` is in its plugin's own format, not the SDK's"));
             apply(&chunk, &identity, link.state_version, &mut entries).ok_or_else(foreign)?;
-            if entries.len() > MOST_ENTRIES {
+            if entries.is_too_much() {
                 return Err(Fault::fatal(format_args!(
-                    "this key has over {MOST_ENTRIES} entries, which is too many to show"
+                    "this key has over {MOST_ENTRIES} entries or 4 MiB of state, which is too much to show"
                 )));
             }
         }
     }
-    Ok(entries.into_values().filter(|entry| entry.expires.is_none_or(|expiry| expiry > manifest.watermark)).collect())
+    let decode = |((state, item), Encoded { value, expiry, state_version }): ((String, Vec<u8>), Encoded)| {
+        let (item, expires) = (decode(&item), Some(expiry).filter(|&expiry| expiry != END_OF_TIME));
+        Ok(Entry { state, item, value: decode(&value).ok_or_else(foreign)?, expires, state_version })
+    };
+    let is_alive = |entry: &Encoded| entry.expiry == END_OF_TIME || entry.expiry > manifest.watermark;
+    entries.all.into_iter().filter(|(_, entry)| is_alive(entry)).map(decode).collect()
 }
 
-/// None unless the chunk is the SDK's.
+/// None unless the chunk is the SDK's. It stops once there is too much.
 fn apply(mut chunk: &[u8], identity: &[u8], state_version: u32, entries: &mut Entries) -> Option<()> {
     chunk = chunk.strip_prefix(&[CHUNK_FORMAT])?;
     let state = String::from_utf8_lossy(key::read_varint(&mut chunk).and_then(|len| chunk.split_off(..len))?);
@@ -75,36 +106,35 @@ fn apply(mut chunk: &[u8], identity: &[u8], state_version: u32, entries: &mut En
     let mut of_map = Vec::new();
     key::write_varint(&mut of_map, identity.len());
     of_map.extend_from_slice(identity);
-    while !chunk.is_empty() {
+    while !chunk.is_empty() && !entries.is_too_much() {
         let header = key::read_varint(&mut chunk)?;
         let stored_key = chunk.split_off(..header / 2)?;
         let stored = match header % 2 {
-            0 => Some((Millis::from_le_bytes(chunk.split_off(..8)?.try_into().ok()?), read(&mut chunk)?)),
+            0 => Some((Millis::from_le_bytes(chunk.split_off(..8)?.try_into().ok()?), split_value(&mut chunk)?)),
             _ => None,
         };
         let item = match stored_key.strip_prefix(&*of_map) {
-            _ if stored_key == identity => None,
-            Some(rest) if let Some(item) = read_whole(rest) => Some(item),
+            _ if stored_key == identity => &[],
+            Some(rest) if split_value(&mut &*rest) == Some(rest) => rest,
             _ => continue,
         };
-        let place = (state.to_string(), stored_key.to_vec());
-        match stored {
-            Some((expiry, value)) => {
-                let (value, expires) = (to_json(&value), Some(expiry).filter(|&expiry| expiry != END_OF_TIME));
-                entries.insert(place, Entry { state: state.to_string(), item, value, expires, state_version })
-            }
-            None => entries.remove(&place),
-        };
+        let entry = stored.map(|(expiry, value)| Encoded { value: value.to_vec(), expiry, state_version });
+        entries.set((state.to_string(), item.to_vec()), entry);
     }
     Some(())
 }
 
-fn read<'a>(bytes: &mut &'a [u8]) -> Option<rmpv::ValueRef<'a>> {
-    rmpv::decode::read_value_ref_with_max_depth(bytes, DEEPEST).ok()
+/// Takes the first value's bytes, without decoding it.
+fn split_value<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let whole = *bytes;
+    let mut reader = rmp_serde::Deserializer::new(&mut *bytes);
+    reader.set_max_depth(DEEPEST);
+    IgnoredAny::deserialize(&mut reader).ok()?;
+    Some(&whole[..whole.len() - bytes.len()])
 }
 
-fn read_whole(mut bytes: &[u8]) -> Option<Value> {
-    read(&mut bytes).filter(|_| bytes.is_empty()).as_ref().map(to_json)
+fn decode(mut bytes: &[u8]) -> Option<Value> {
+    rmpv::decode::read_value_ref_with_max_depth(&mut bytes, DEEPEST).ok().as_ref().map(to_json)
 }
 
 /// Bytes become text, and so does any key of a map.
@@ -123,5 +153,32 @@ fn to_json(value: &rmpv::ValueRef) -> Value {
             let name = |key: Value| key.as_str().map_or_else(|| key.to_string(), str::to_owned);
             members.iter().map(|(key, value)| (name(to_json(key)), to_json(value))).collect()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chunk(entries: &[(&[u8], &[u8])]) -> Vec<u8> {
+        let mut chunk = vec![CHUNK_FORMAT, 1, b's'];
+        for (key, value) in entries {
+            key::write_varint(&mut chunk, key.len() * 2);
+            chunk.extend([key, &END_OF_TIME.to_le_bytes()[..], value].concat());
+        }
+        chunk
+    }
+
+    #[test]
+    fn a_huge_value_is_passed_over_for_another_key_and_is_too_much_for_its_own() {
+        let count = MOST_BYTES as u32;
+        let nils = [&[0xdd][..], &count.to_be_bytes(), &vec![0xc0; MOST_BYTES]].concat();
+        let chunk = chunk(&[(b"\x02a", &nils), (b"\x02b", &[7])]);
+        let [huge, small] = [b"\x02a", b"\x02b"].map(|key| {
+            let mut entries = Entries::default();
+            apply(&chunk, key, 1, &mut entries).map(|()| entries).unwrap()
+        });
+        assert!(huge.is_too_much());
+        assert_eq!(Vec::from_iter(small.all.values().map(|entry| decode(&entry.value))), [Some(json!(7))]);
     }
 }
