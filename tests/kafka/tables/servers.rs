@@ -268,6 +268,25 @@ fn a_host_with_state_on_s3_makes_two_requests_a_checkpoint_and_waits_out_an_outa
     ledger.assert_exactly_once("on S3")
 }
 
+#[test]
+#[ignore = "slow: ./x test --all"]
+fn of_two_hosts_on_one_object_store_the_later_has_the_pipelines_and_the_earlier_changes_nothing() -> Result<()> {
+    let (s3, mut ledger) = (S3::start()?, Ledger::new()?);
+    ledger.job.variables = [S3::variables(&s3.proxy.address), vec![("WEIR_STATE", "s3://lake/state".into())]].concat();
+    ledger.feed(1000)?;
+    let (earlier, name) = (Host::running(&ledger.job, &[])?, ledger.job.name.clone());
+    // As on another machine, where the lock in the cache is not seen. It spells the store otherwise.
+    let later = Host::start(&ledger.job, &["--state=s3a://lake/state"])?;
+    assert_mentions(&earlier.until_state(&name, "FAILED")?["error"].to_string(), &["taken this pipeline over"]);
+    for command in ["stop", "resume", "delete"] {
+        earlier.refuses(&[command, &name], &["another `weir serve` has taken"])?;
+    }
+    ledger.feed(1000)?;
+    later.catch_up(&ledger.job)?;
+    later.weir.stop()?;
+    ledger.assert_exactly_once("with two hosts")
+}
+
 /// No S3 server at hand lacks it, so this one is a stand-in: it has no listing, one answer to any read, and takes any write.
 #[test]
 fn a_store_that_ignores_create_if_absent_is_refused_by_name() -> Result<()> {

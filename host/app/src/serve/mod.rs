@@ -70,7 +70,8 @@ impl Supervisor {
     /// Starts the pipelines that the state store's last host had.
     pub fn start(host: Host, server: &Server, grants: Grants) -> Result<Arc<Self>> {
         let registry = Registry::of(&host.state, host.workers.io())?;
-        let (_lock, entries) = (Address::of(&host.state)?.lock(&server.url())?, registry.read_all()?);
+        let (_lock, registry) = (Address::of(&host.state)?.lock(&server.url())?, registry.take_over()?);
+        let entries = registry.read_all()?;
         let (address, grants, is_closing) = (server.address, Arc::new(grants), AtomicBool::new(false));
         let surroundings = Arc::new(Surroundings { host, address, registry, grants, is_closing, _lock });
         let mut pipelines = BTreeMap::new();

@@ -102,6 +102,7 @@ impl Served {
 
     pub(super) fn turn(&self) -> Result<MutexGuard<'_, Turn>> {
         let deleted = || Refusal::NotFound(format!("the pipeline {} has been deleted", self.name));
+        self.surroundings.registry.check_own()?;
         Ok(Some(lock(&self.turn)).filter(|turn| !turn.is_deleted).ok_or_else(deleted)?)
     }
 

@@ -12,7 +12,9 @@ impl StateStore {
         let claimant = || self.claimant_text().into();
         loop {
             let last = self.last_generation().await?;
-            if own.is_some_and(|own| last > own) && !self.is_own_claim(last).await? {
+            if let Some(own) = own
+                && self.succeeds(last, own).await?
+            {
                 return Ok(None);
             }
             let next = last.max(own.unwrap_or(floor)) + 1;
@@ -31,8 +33,7 @@ impl StateStore {
 
     /// Whether another host has claimed a later generation than this.
     pub async fn has_successor(&self, own: u64) -> Result<bool> {
-        let last = self.last_generation().await?;
-        Ok(last > own && !self.is_own_claim(last).await?)
+        self.succeeds(self.last_generation().await?, own).await
     }
 
     async fn last_generation(&self) -> Result<u64> {
@@ -40,8 +41,8 @@ impl StateStore {
     }
 
     /// A claim of this host's may have been made although its answer was lost.
-    async fn is_own_claim(&self, generation: u64) -> Result<bool> {
-        Ok(self.get(&self.generation_path(generation)).await?.is_some_and(|by| by == self.claimant_text()))
+    async fn succeeds(&self, last: u64, own: u64) -> Result<bool> {
+        Ok(last > own && self.get(&self.generation_path(last)).await?.is_none_or(|by| by != self.claimant_text()))
     }
 
     fn claimant_text(&self) -> String {

@@ -10,7 +10,7 @@ use std::{
     fs::{DirBuilder, File},
     os::unix::fs::DirBuilderExt,
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicUsize},
     time::Duration,
 };
 
@@ -49,6 +49,8 @@ pub struct StateStore {
     claimant: u128,
     clean_up_pause: Duration,
     kept: Arc<Mutex<cleanup::Kept>>,
+    /// See [`UPLOADS`](state_files::UPLOADS).
+    uploads: Arc<AtomicUsize>,
 }
 
 /// The folder that a path or a `file://` URL names.
@@ -112,6 +114,7 @@ impl StateStore {
             name: "memory".into(),
             claimant: fastrand::u128(..),
             kept: Arc::default(),
+            uploads: Arc::new(state_files::UPLOADS.into()),
         }
     }
 

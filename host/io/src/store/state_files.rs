@@ -1,6 +1,6 @@
 //! The chunks of all shards, packed into a few files for each checkpoint.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
 use object_store::{Error, ObjectStoreExt, path::Path};
@@ -21,8 +21,9 @@ const FILE_FORMAT: u32 = 1;
 const NAME: &[u8] = b"WEIRSTAT";
 const HEADER_BYTES: u64 = 12;
 const FILE_BYTES: u64 = 16 << 20;
-/// How many files may wait for the store before snapshots must.
-const UPLOADS: usize = 8;
+/// How many files may wait for the store before snapshots must. On a slow line so many would each run out of time, so
+/// after a failure it is one, and then one more after each checkpoint of several files.
+pub(super) const UPLOADS: usize = 8;
 
 /// Writes one checkpoint's state, behind the stream.
 pub struct StateWriter {
@@ -42,7 +43,8 @@ struct OpenFile {
 
 impl StateWriter {
     pub fn new(store: StateStore, checkpoint: CheckpointId) -> Self {
-        Self { store, checkpoint, room: Arc::new(Semaphore::new(UPLOADS)), open: Mutex::default() }
+        let room = Arc::new(Semaphore::new(store.uploads.load(Relaxed)));
+        Self { store, checkpoint, room, open: Mutex::default() }
     }
 
     pub fn checkpoint(&self) -> CheckpointId {
@@ -69,7 +71,10 @@ impl StateWriter {
             self.upload(&mut open).await;
         }
         while let Some(upload) = open.uploads.join_next().await {
-            upload.or_passing("writing state")??;
+            upload.or_passing("writing state")?.inspect_err(|_| self.store.uploads.store(1, Relaxed))?;
+        }
+        if open.number > 1 {
+            self.store.uploads.store(UPLOADS.min(self.store.uploads.load(Relaxed) + 1), Relaxed);
         }
         Ok(())
     }
