@@ -55,9 +55,9 @@ fn a_first_start_that_races_retention_goes_on_but_a_later_one_does_not() -> Resu
     let job = copying(1)?;
     let cut_at_first_fetch = |before| {
         let (topic, once) = (job.input.clone(), Once::new());
-        // Fetches name topics by id, so this goes by the offsets that only the source has.
+        // Fetches name topics by id, so this goes by the offsets that only the source has: 100, and the last that was read.
         job.intercept(move |api, request| {
-            if api == FETCH && contains(request, if before == 102 { "\0\0\0\0\0\0\0d" } else { "\0\0\0\0\0\0\0h" }) {
+            if api == FETCH && contains(request, if before == 102 { "\0\0\0\0\0\0\0d" } else { "\0\0\0\0\0\0\0g" }) {
                 once.call_once(|| KAFKA.delete_records(&topic, 0, before).expect("records are deleted"));
             }
             Verdict::Pass

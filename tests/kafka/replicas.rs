@@ -5,9 +5,9 @@ use std::ops::Range;
 use anyhow::Result;
 use rdkafka::admin::TopicReplication;
 use serde_json::json;
-use weir_rig::{cluster::Cluster, kafka::Record};
+use weir_rig::{cluster::Cluster, kafka::Record, wait_for};
 
-use crate::job::Job;
+use crate::job::{Job, assert_mentions};
 
 #[test]
 #[ignore = "slow: ./x test --all"]
@@ -31,8 +31,11 @@ fn a_source_that_an_unclean_election_cuts_back_stops_the_pipeline_even_once_it_h
     write(100..115)?;
     leader.restart()?;
     let token = format!("{}:0@20", job.input);
-    job.refuses(&["--until-end"], &[&format!("Kafka has lost records of {}:0", job.input), "weir offsets", &token])?;
-    job.start(&["--until-end", "--accept-loss", &token])?.succeeds()?;
+    // A start fails for other reasons too, until the leaders are settled.
+    let log =
+        wait_for("the refusal", || Ok(Some(job.refuses(&["--until-end"], &[])?).filter(|log| log.contains(&token))))?;
+    assert_mentions(&log, &[&format!("Kafka has lost records of {}:0", job.input), "weir offsets"]);
+    wait_for("a run", || Ok(job.start(&["--until-end", "--accept-loss", &token])?.succeeds().ok()))?;
     let written = Vec::from_iter(kafka.read(&job.output)?.iter().map(Record::text));
     assert_eq!(written, Vec::from_iter((0..20).chain(110..115).map(|value| value.to_string())));
     Ok(())

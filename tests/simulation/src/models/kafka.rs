@@ -189,7 +189,14 @@ impl Kafka for Link {
             kafka.epoch += 1;
             Ok(kafka.epoch)
         })?;
-        Ok(Box::new(Producer { link: self.clone(), epoch, timeout, began: None, rows: Vec::new() }))
+        Ok(Box::new(Producer {
+            link: self.clone(),
+            epoch,
+            timeout,
+            began: None,
+            rows: Vec::new(),
+            is_wanted: Box::new(|| Ok(())),
+        }))
     }
 
     fn reader(&self, partitions: &[(&str, i32)], _: Duration, _: usize) -> Result<Box<dyn Reader>> {
@@ -203,6 +210,7 @@ struct Producer {
     epoch: u64,
     timeout: Duration,
     began: Option<Instant>,
+    is_wanted: Box<dyn Fn() -> Result<()> + Send>,
     rows: Vec<Row>,
 }
 
@@ -217,7 +225,9 @@ impl Writer for Producer {
         Ok(())
     }
 
-    fn wait_only_while(&mut self, _: Box<dyn Fn() -> Result<()> + Send>) {}
+    fn wait_only_while(&mut self, is_wanted: Box<dyn Fn() -> Result<()> + Send>) {
+        self.is_wanted = is_wanted;
+    }
 
     fn open_for(&self) -> Duration {
         self.began.map_or(Duration::ZERO, |began| began.elapsed())
@@ -225,6 +235,7 @@ impl Writer for Producer {
 
     fn check(&self) -> Result<()> {
         self.link.check_alive()?;
+        (self.is_wanted)()?;
         if self.open_for() > self.timeout { Err(Fault::passing("the transaction ran out of time")) } else { Ok(()) }
     }
 
