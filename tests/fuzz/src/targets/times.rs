@@ -33,7 +33,10 @@ pub fn check(input: &[u8]) {
     if let Some(unit) = spelling.unit.filter(|_| is_number && is_plain) {
         let millis = text.trim().parse::<BigDecimal>().unwrap() * BigDecimal::new(1.into(), unit as i64 * 3 - 3);
         let expected = millis.with_scale_round(0, RoundingMode::Floor).to_i64();
-        assert_eq!(time, expected.filter(|time| EVENT_TIMES.contains(time)));
+        // A count has 64 bits, which in nanoseconds ends in 2262.
+        let fits =
+            text.trim().parse::<BigDecimal>().unwrap().with_scale_round(0, RoundingMode::Floor).to_i64().is_some();
+        assert_eq!(time, expected.filter(|time| fits && EVENT_TIMES.contains(time)));
     }
 }
 
