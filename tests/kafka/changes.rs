@@ -21,7 +21,7 @@ pub fn rows(redis: &Redis) -> Result<Rows> {
     redis.query::<Vec<String>>(&["KEYS", "item:*"])?.into_iter().map(row).collect()
 }
 
-fn on_capture(capture: &Capture, converter: Converter, partitions: i32, operators: Value) -> Result<Job> {
+pub fn on_capture(capture: &Capture, converter: Converter, partitions: i32, operators: Value) -> Result<Job> {
     let mut job = Job::new(partitions, operators)?;
     job.pipeline["source"]["format"] =
         if converter == Converter::Avro { "debezium-avro" } else { "debezium-json" }.into();

@@ -232,6 +232,37 @@ impl Ledger {
         let expected = self.expected.concat();
         let differs = results.iter().zip(&expected).find(|(result, expected)| result != expected);
         assert_eq!((results.len(), differs), (expected.len(), None), "{when}");
+        self.assert_all_read(when)
+    }
+
+    /// Between tasks, an account's records may overtake each other. So each record is there once, and so is each total.
+    #[track_caller]
+    pub fn assert_exactly_once_by_key(&self, when: &str) -> Result<()> {
+        let parts = |results: Vec<(usize, String)>| {
+            let mut parts = Vec::new();
+            for (partition, result) in results {
+                let result: Value = serde_json::from_str(&result).expect("a result is JSON");
+                let (account, total) = (&result["account"], result["running"]["total"].as_f64());
+                parts.extend([
+                    format!("{partition} {account} id {}", result["id"]),
+                    format!("{partition} {account} {total:?}"),
+                ]);
+            }
+            parts.sort();
+            parts
+        };
+        let results =
+            parts(KAFKA.read(&self.job.output)?.iter().map(|own| (own.partition as usize, own.text())).collect());
+        let expected = parts(
+            (0..).zip(&self.expected).flat_map(|(at, all)| all.iter().map(move |own| (at, own.clone()))).collect(),
+        );
+        let differs = results.iter().zip(&expected).find(|(result, expected)| result != expected);
+        assert_eq!((results.len(), differs), (expected.len(), None), "{when}");
+        self.assert_all_read(when)
+    }
+
+    #[track_caller]
+    fn assert_all_read(&self, when: &str) -> Result<()> {
         assert_eq!(self.job.offsets()?, KAFKA.ends(&self.job.input)?, "{when}");
         assert_eq!(self.job.reasons()?, [], "{when}");
         Ok(())

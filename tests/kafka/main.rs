@@ -21,5 +21,6 @@ mod serve;
 mod sinks;
 mod stored;
 mod tables;
+mod tasks;
 mod time;
 mod upgrades;

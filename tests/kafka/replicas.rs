@@ -25,7 +25,7 @@ fn a_source_that_an_unclean_election_cuts_back_stops_the_pipeline_even_once_it_h
     // Only the leader has these, and the pipeline is stopped while they are lost.
     follower.kill()?;
     write(10..20)?;
-    job.run_to_end()?;
+    wait_for("a run", || Ok(job.run_to_end().ok()))?;
     leader.kill()?;
     follower.restart()?;
     write(100..115)?;

@@ -31,7 +31,7 @@ export function checkbox(label, checked, set) {
   return h("label.check", {}, h("input", { type: "checkbox", checked, onchange }), h("span", {}, prose(label)));
 }
 
-/** @param {Status} status */
+/** @param {Pick<Status, "state" | "waiting">} status */
 export function badge({ state, waiting }) {
   const shown = state === "RUNNING" && waiting.length > 0 ? "WAITING" : state;
   const tones = {

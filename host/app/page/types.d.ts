@@ -42,7 +42,16 @@ interface Status {
   failed_upgrade: string | null;
   memory_warning: string | null;
   operators: Operator[];
+  tasks: Task[];
   activity?: Activity;
+}
+
+interface Task {
+  id: number;
+  host: string | null;
+  state: Status["state"];
+  lag: number | null;
+  state_bytes: number | null;
 }
 
 interface Operator {

@@ -64,18 +64,19 @@ pub fn absolute(location: String) -> Result<String> {
     Ok(if location.contains("://") { location } else { std::path::absolute(location)?.display().to_string() })
 }
 
+/// For calls to a host, each of which may take so long.
+pub fn agent(patience: Option<Duration>) -> Agent {
+    let config = Agent::config_builder().tls_config(weir_io::registry::system_tls()).http_status_as_error(false);
+    config.proxy(None).timeout_connect(Some(Duration::from_secs(5))).timeout_global(patience).build().into()
+}
+
 impl ClientFlags {
     pub fn client(&self, settings: &Settings) -> Result<Client> {
         let url = self.url.clone().or(Address::of(&settings.state)?.live()).unwrap_or(DEFAULT_ADDRESS.into());
         let url = format!("{}{}", if url.contains("://") { "" } else { "http://" }, url.trim().trim_end_matches('/'));
         let basic = self.login.as_ref().map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
         let authorization = self.token.as_ref().map(|token| format!("Bearer {}", token.trim())).or(basic);
-        let config = Agent::config_builder()
-            .tls_config(weir_io::registry::system_tls())
-            .http_status_as_error(false)
-            .proxy(None)
-            .timeout_connect(Some(Duration::from_secs(5)));
-        Ok(Client { url, authorization, agent: config.build().into() })
+        Ok(Client { url, authorization, agent: agent(None) })
     }
 
     /// The host, if `--url` names one.

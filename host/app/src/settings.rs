@@ -77,6 +77,12 @@ pub struct ServeFlags {
     /// Where the page and the API listen. Off loopback it takes --users [default: 127.0.0.1:8083]
     #[arg(long, env = "WEIR_LISTEN", value_name = "HOST:PORT")]
     pub listen: Option<String>,
+    /// Share the pipelines and their tasks with the other hosts of this name
+    #[arg(long, env = "WEIR_CLUSTER", value_name = "NAME")]
+    pub cluster: Option<String>,
+    /// Where those hosts reach this one [default: the address of --listen]
+    #[arg(long, env = "WEIR_ADVERTISE", value_name = "URL")]
+    pub advertise: Option<String>,
     /// Let pipelines use this variable as ${env:NAME}; repeatable
     #[arg(long, env = "WEIR_ALLOW_ENV", value_name = "NAME", value_delimiter = ',')]
     pub allow_env: Vec<String>,
@@ -95,6 +101,8 @@ impl ServeFlags {
         let list = |own: Vec<String>, file: &Vec<String>| if own.is_empty() { file.clone() } else { own };
         Self {
             listen: self.listen.or(file.listen.clone()),
+            cluster: self.cluster.or(file.cluster.clone()),
+            advertise: self.advertise.or(file.advertise.clone()),
             allow_env: list(self.allow_env, &file.allow_env),
             allow_file: list(self.allow_file, &file.allow_file),
             allow_location: list(self.allow_location, &file.allow_location),
@@ -206,6 +214,7 @@ impl Settings {
             servers: Arc::new(weir_engine::RealServers),
             library: Arc::new(self.library()?),
             workers: self.workers()?,
+            member: None,
         })
     }
 }
@@ -227,6 +236,8 @@ fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, ServeFlags,
         "log_level",
         "log_format",
         "listen",
+        "cluster",
+        "advertise",
         "allow_env",
         "allow_file",
         "allow_location",
@@ -259,6 +270,8 @@ fn read_host_file(file: Setting) -> crate::files::Result<(HostFlags, ServeFlags,
     };
     let serve = ServeFlags {
         listen: file.optional("listen", |address| address.text())?,
+        cluster: file.optional("cluster", |name| name.text())?,
+        advertise: file.optional("advertise", |url| url.text())?,
         allow_env: list("allow_env")?,
         allow_file: list("allow_file")?,
         allow_location: list("allow_location")?,

@@ -71,9 +71,14 @@ pub fn print(pipeline: &Pipeline, outcome: &str, took: Duration, tally: &Tally) 
     let Tally { read, written, .. } = tally;
     let (made, removed, dead) = (tally.made(), tally.removed(), tally.dead());
     let withheld = if tally.withheld > 0 { format!(" + {} before emit_from", tally.withheld) } else { String::new() };
+    let between = match tally.departed as i64 - tally.arrived as i64 {
+        0 => String::new(),
+        more @ 1.. => format!(" + {more} still between tasks"),
+        fewer => format!(" - {} from between tasks", -fewer),
+    };
     writeln!(
         out,
-        "{read} read + {made} made = {written} written{withheld} + {removed} removed + {dead} dead letters{reasons}"
+        "{read} read + {made} made = {written} written{withheld}{between} + {removed} removed + {dead} dead letters{reasons}"
     )?;
     match crate::log::is_json() {
         true => tracing::info!("{}", String::from_utf8_lossy(&out).trim_end()),

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use weir_wit::{Cell, Kind, batch::Times, change::Op};
 
-use crate::{Millis, checkpoint::Offset, format::Form, replay::Return, schema::Schema, tally::OperatorTally};
+use crate::{
+    Millis, checkpoint::Offset, format::Form, packet::Packet, replay::Return, schema::Schema, tally::OperatorTally,
+};
 
 /// The largest record that Weir reads: key, value and headers.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -278,6 +280,11 @@ pub struct Batch {
     pub withheld: u64,
     /// In a batch of replayed dead letters, one for each of them. They come first in `records`.
     pub returns: Vec<Return>,
+    /// In a batch from other tasks: the cut that it enters at, and how many records came. They are first in `records`.
+    pub arrived: Option<(usize, usize)>,
+    /// For other tasks, and how many records they have.
+    pub packets: Vec<Packet>,
+    pub departed: u64,
 }
 
 impl Batch {
@@ -404,9 +411,9 @@ impl Batch {
         self.live = live;
     }
 
-    /// How many records came from the source.
+    /// How many records came from the source, or from other tasks.
     pub fn read(&self) -> usize {
-        self.records.partition_point(|record| record.maker.is_none())
+        self.arrived.map_or_else(|| self.records.partition_point(|record| record.maker.is_none()), |(_, count)| count)
     }
 
     /// Such as `orders:3@17`, for a flag to name it by.

@@ -12,12 +12,14 @@ use sha2::{Digest, Sha256};
 use crate::{
     Millis,
     chain::{Chain, Link},
+    pipeline::Partitioning,
     plugin::{Pins, PluginPin},
     replay::Replayed,
     table::{TableState, WORK_FORMAT},
+    tasks::{Division, Share, split_chain_name},
 };
 
-pub const MANIFEST_FORMAT: u32 = 3;
+pub const MANIFEST_FORMAT: u32 = 4;
 pub const COMMIT_FORMAT: u32 = 1;
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
@@ -107,9 +109,16 @@ pub struct Manifest {
     /// See [`FloodGuard`](crate::flood::FloodGuard).
     pub probation: Option<u32>,
     pub operators: Vec<OperatorState>,
-    /// By their place. Also those that are no longer sinks, since a commit may still be owed. Formats 1 and 2 have none.
+    /// By [`chain_name`](crate::tasks::chain_name). Also those that are no longer sinks, since a commit may still be
+    /// owed. Formats 1 and 2 have none.
     #[serde(default)]
     pub tables: BTreeMap<String, TableState>,
+    /// Some if tasks have gone on from it, and so it no longer says where the pipeline stands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub division: Option<Division>,
+    /// Some if it is a task's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -176,12 +185,15 @@ pub struct StateMeaning {
     pub settings_sha256: String,
     /// The settings themselves, for messages. Left out if they might hold a secret.
     pub settings: Option<String>,
+    /// Some if it has a key, and yet a shard for each partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partitioning: Option<Partitioning>,
 }
 
 impl StateMeaning {
     /// Whether a record goes to the same shard under both.
     pub fn has_shards_of(&self, other: &Self) -> bool {
-        self.shards == other.shards && self.key == other.key
+        (self.shards, &self.key, self.partitioning) == (other.shards, &other.key, other.partitioning)
     }
 
     /// Why state written under `self` cannot be read under `new`.
@@ -195,6 +207,7 @@ impl StateMeaning {
             _ if self.shards != new.shards => {
                 Some(format!("its shards were {} and are now {}", shards(self.shards), shards(new.shards)))
             }
+            _ if self.partitioning != new.partitioning => Some("`source.partitioned_by` has changed".into()),
             _ if changed_key.is_some() || self.settings_sha256 == new.settings_sha256 => changed_key,
             (Some(old), Some(new)) => Some(format!("its settings were `{old}` and are now `{new}`")),
             _ => Some("its config has changed".into()),
@@ -218,6 +231,22 @@ impl Manifest {
     /// The positions in those topics.
     pub fn positions(&self) -> impl Iterator<Item = &PartitionState> {
         self.partitions.iter().filter(|state| self.inputs.is_empty() || self.inputs.contains(&state.topic))
+    }
+
+    /// Of a task's.
+    pub fn share(&self) -> &Share {
+        self.share.as_ref().expect("it is a task's")
+    }
+
+    /// That of the operators after so many cuts.
+    pub fn watermark_at(&self, stage: usize) -> Millis {
+        let of_cuts = self.share.iter().flat_map(|share| &share.watermarks);
+        of_cuts.take(stage).last().map_or(self.watermark, |&watermark| watermark)
+    }
+
+    /// Its own chain of commits to a table, and each task's.
+    pub fn chains_of<'a>(&'a self, place: &'a str) -> impl Iterator<Item = &'a TableState> {
+        self.tables.iter().filter(move |(name, _)| split_chain_name(name).0 == place).map(|(_, state)| state)
     }
 
     pub fn pins(&self) -> Pins {

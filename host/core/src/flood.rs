@@ -17,6 +17,8 @@ pub struct FloodGuard {
     /// How many records this configuration has seen, while all were dead letters and none was late.
     probation: Option<u32>,
     partitions: Vec<Recent>,
+    /// What other tasks send is judged by its cut.
+    cuts: Vec<Recent>,
     /// How many more of the latest records were bad than the tolerated share of them.
     excess: f64,
 }
@@ -37,7 +39,7 @@ pub struct Flood<'a> {
 impl FloodGuard {
     /// `probation` is `Some(0)` for a new configuration, or else what the last checkpoint stored.
     pub fn new(tolerance: Tolerance, probation: Option<u32>) -> Self {
-        Self { tolerance, probation, partitions: Vec::new(), excess: 0.0 }
+        Self { tolerance, probation, partitions: Vec::new(), cuts: Vec::new(), excess: 0.0 }
     }
 
     pub fn begin_probation(&mut self) {
@@ -62,12 +64,17 @@ impl FloodGuard {
             (Tolerance::None, Some(example)) => return Err(Flood { finding: "a record is bad".into(), example }),
             (Tolerance::None | Tolerance::All, _) => return Ok(()),
         };
-        self.partitions.resize(batch.partitions.len(), Recent::default());
+        let cut = batch.arrived.map(|(cut, _)| cut);
+        let (lanes, count) =
+            cut.map_or((&mut self.partitions, batch.partitions.len()), |cut| (&mut self.cuts, cut + 1));
+        lanes.resize(lanes.len().max(count), Recent::default());
         let mut dead_letters = batch.dead_letters.iter().peekable();
-        for (index, origin) in batch.records[..batch.read()].iter().flat_map(|record| record.origin).enumerate() {
-            let recent = &mut self.partitions[origin.partition as usize];
+        for (index, record) in batch.records[..batch.read()].iter().enumerate() {
+            let dead = dead_letters.next_if(|dead| dead.record as usize == index);
+            let Some(origin) = record.origin.filter(|_| record.maker.is_none()) else { continue };
+            let recent = &mut lanes[cut.unwrap_or(origin.partition as usize)];
             recent.seen += 1;
-            let Some(example) = dead_letters.next_if(|dead| dead.record as usize == index) else {
+            let Some(example) = dead else {
                 self.probation = None;
                 if self.excess > 0.0 {
                     self.excess -= share;
@@ -83,7 +90,8 @@ impl FloodGuard {
             while recent.dead.pop_front_if(|at| *at + WINDOW <= recent.seen).is_some() {}
             if recent.dead.len() as f64 > share * WINDOW as f64 {
                 let (partition, of) = (&batch.partitions[origin.partition as usize], recent.seen.min(WINDOW));
-                let finding = format!("{} of the last {of} records of {partition} are bad", recent.dead.len());
+                let from = cut.map_or_else(|| format!("of {partition}"), |_| "from other tasks".into());
+                let finding = format!("{} of the last {of} records {from} are bad", recent.dead.len());
                 return Err(Flood { finding, example });
             }
         }

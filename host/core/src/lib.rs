@@ -1,5 +1,6 @@
 //! Weir's data and decisions. Nothing here does I/O or reads a clock, so all of it can be tested exactly.
 
+pub mod assignment;
 pub mod batch;
 pub mod chain;
 pub mod checkpoint;
@@ -7,6 +8,7 @@ pub mod field;
 pub mod flood;
 pub mod format;
 pub mod pace;
+pub mod packet;
 pub mod pipeline;
 pub mod plugin;
 pub mod positions;
@@ -18,6 +20,7 @@ pub mod sink;
 pub mod spelling;
 pub mod table;
 pub mod tally;
+pub mod tasks;
 pub mod time;
 
 pub use weir_wit::{END_OF_TIME, Millis};

@@ -31,8 +31,10 @@ impl Pace {
         }
     }
 
-    /// Updates which partitions to pause. One that is at its end keeps no other paused.
-    pub fn decide(&mut self, at_end: &[bool], paused: &mut [bool]) {
+    /// Updates which partitions to pause, and gives the watermark that they keep abreast of. One that is at its end keeps
+    /// no other paused.
+    pub fn decide(&mut self, at_end: &[bool], paused: &mut [bool]) -> Millis {
+        self.0.resize(at_end.len(), Lead { watermark: START_OF_TIME, runs: VecDeque::new(), records: 0 });
         let limit = (1_000_000 / self.0.len().max(1)).clamp(10_000, 100_000);
         let lagging = self.0.iter().zip(at_end).filter(|(_, at_end)| !**at_end);
         let slowest = lagging.map(|(lead, _)| lead.watermark).min().unwrap_or(Millis::MAX);
@@ -42,5 +44,6 @@ impl Pace {
             }
             *paused = lead.records > if *paused { limit / 4 } else { limit };
         }
+        slowest
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 use weir_wit::time::Spelling;
 
 use crate::{
@@ -27,6 +28,30 @@ pub struct Pipeline {
     pub checkpoint_interval: Duration,
     /// The shards of each operator from the first `key` on.
     pub shards: u32,
+    pub tasks: Tasks,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tasks {
+    Exactly(u32),
+    /// In a cluster, as many as there is work for, up to this. Elsewhere one, which uses every core.
+    AtMost(u32),
+}
+
+/// How a topic's producers choose a key's partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partitioning {
+    pub partitions: i32,
+    pub partitioner: Partitioner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Partitioner {
+    /// The Java client's default.
+    Murmur2,
+    /// librdkafka's.
+    Crc32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +63,8 @@ pub struct Source {
     pub mirror_group: String,
     /// The file has `time`, so the pipeline uses time even if no operator does.
     pub names_time: bool,
+    /// The only topic is said to be partitioned by this field's text.
+    pub partitioned_by: Option<(Field, Partitioning)>,
 }
 
 /// Kafka's limit.
@@ -210,6 +237,14 @@ pub fn commit_topic(pipeline: &str) -> String {
     format!("weir.{pipeline}.commits")
 }
 
+pub fn exchange_topic(pipeline: &str) -> String {
+    format!("weir.{pipeline}.exchange")
+}
+
+pub fn cluster_topic(cluster: &str) -> String {
+    format!("weir.{cluster}.cluster")
+}
+
 pub fn default_mirror_group(pipeline: &str) -> String {
     format!("connect-{pipeline}")
 }
@@ -221,7 +256,8 @@ pub fn is_plain_name(name: &str) -> bool {
 
 /// Whether Kafka or some pipeline keeps the topic for itself.
 pub fn is_internal(topic: &str) -> bool {
-    topic.starts_with("__") || topic.starts_with("weir.") && (topic.ends_with(".commits") || topic.ends_with(".rows"))
+    let has_end = [".commits", ".rows", ".exchange", ".cluster"].iter().any(|end| topic.ends_with(end));
+    topic.starts_with("__") || topic.starts_with("weir.") && has_end
 }
 
 impl Pipeline {
@@ -252,8 +288,8 @@ impl Pipeline {
 
     /// Whether all is the same but for the operators and the tables, which can change while it runs.
     pub fn has_surroundings_of(&self, other: &Self) -> bool {
-        (&self.source, &self.sinks, &self.dead_letters, self.checkpoint_interval)
-            == (&other.source, &other.sinks, &other.dead_letters, other.checkpoint_interval)
+        (&self.source, &self.sinks, &self.dead_letters, self.checkpoint_interval, self.tasks)
+            == (&other.source, &other.sinks, &other.dead_letters, other.checkpoint_interval, other.tasks)
     }
 }
 

@@ -122,6 +122,8 @@ pub fn decide(facts: Facts) -> Result<Decision, Doubt> {
         Some(redis) if redis.id > id || redis.id == id && redis.manifest_sha256 != record.manifest_sha256 => {
             Err(Doubt::RedisAhead { redis: redis.id, kafka: id })
         }
+        // The offsets in Redis are the tasks' to keep.
+        _ if manifest.division.is_some() => Ok(Decision::Resume(manifest)),
         _ if offsets.is_empty() || *offsets == expected.offsets => Ok(Decision::CatchUp(manifest)),
         Some(redis) if redis.id < id && redis.offsets_sha256 == digest(offsets) => Ok(Decision::CatchUp(manifest)),
         _ => Err(Doubt::OffsetsEdited),

@@ -8,7 +8,7 @@ use crate::{
     checkpoint::{BadFormat, Manifest, decode, sha256},
 };
 
-pub const SAVEPOINT_FORMAT: u32 = 3;
+pub const SAVEPOINT_FORMAT: u32 = 4;
 /// How long a restore point lasts.
 pub const RESTORE_POINT_LIFE: Millis = 14 * weir_wit::duration::DAY;
 

@@ -2,17 +2,22 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use crate::batch::{Batch, Stage};
 
 /// Plugins choose the names of reasons and counters, so only this many are counted apart.
 const MAX_NAMES: usize = 64;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub read: u64,
     pub written: u64,
     /// Results from before `emit_from`.
     pub withheld: u64,
+    /// Sent to other tasks, and taken from them.
+    pub departed: u64,
+    pub arrived: u64,
     /// By reason.
     pub dead_letters: BTreeMap<String, u64>,
     /// Those of them that no operator rejected.
@@ -22,7 +27,7 @@ pub struct Tally {
     pub operators: Vec<(String, OperatorTally)>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OperatorTally {
     pub received: u64,
     /// Dropped on purpose, or taken into a result.
@@ -52,7 +57,8 @@ pub fn add_named(counts: &mut BTreeMap<String, u64>, name: &str, amount: u64) {
 impl Tally {
     /// Counts a batch that has passed every stage.
     pub fn count<'a>(&mut self, batch: &'a Batch, ids: impl Iterator<Item = &'a String> + Clone) {
-        self.read += batch.read() as u64;
+        *if batch.arrived.is_some() { &mut self.arrived } else { &mut self.read } += batch.read() as u64;
+        self.departed += batch.departed;
         self.written += batch.live.len() as u64;
         self.withheld += batch.withheld;
         self.add_operators(ids.clone().zip(&batch.tallies));
@@ -73,6 +79,8 @@ impl Tally {
         self.read += other.read;
         self.written += other.written;
         self.withheld += other.withheld;
+        self.departed += other.departed;
+        self.arrived += other.arrived;
         self.dead_at_source += other.dead_at_source;
         self.dead_at_sinks += other.dead_at_sinks;
         other.dead_letters.iter().for_each(|(reason, &count)| add_named(&mut self.dead_letters, reason, count));
@@ -94,6 +102,8 @@ impl Tally {
             read: self.read - earlier.read,
             written: self.written - earlier.written,
             withheld: self.withheld - earlier.withheld,
+            departed: self.departed - earlier.departed,
+            arrived: self.arrived - earlier.arrived,
             dead_letters: reasons.filter(|&(_, count)| count > 0).collect(),
             dead_at_source: self.dead_at_source - earlier.dead_at_source,
             dead_at_sinks: self.dead_at_sinks - earlier.dead_at_sinks,
@@ -117,9 +127,10 @@ impl Tally {
         self.dead_letters.values().sum()
     }
 
-    /// Whether each record that was read or made was written, withheld, removed or dead-lettered.
+    /// Whether each record that was read or made was written, withheld, removed or dead-lettered, or is between tasks.
     pub fn adds_up(&self) -> bool {
-        self.read + self.made() == self.written + self.withheld + self.removed() + self.dead()
+        self.read + self.made() + self.arrived
+            == self.written + self.withheld + self.removed() + self.dead() + self.departed
     }
 
     fn add_operators<'a>(&mut self, others: impl Iterator<Item = (&'a String, &'a OperatorTally)>) {

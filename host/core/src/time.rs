@@ -1,5 +1,6 @@
 //! Event time and watermarks.
 
+use serde::{Deserialize, Serialize};
 pub use weir_wit::time::EVENT_TIMES;
 use weir_wit::{batch::Times, duration};
 
@@ -50,6 +51,18 @@ pub enum Activity {
     Ended,
 }
 
+impl Activity {
+    /// Whether none of so many partitions counts for the lowest watermark.
+    pub fn is_idle(&self, partitions: usize) -> bool {
+        match self {
+            Self::Ended => false,
+            Self::All | Self::Reached(_) => partitions == 0,
+            Self::Except(out) => out.iter().all(|&out| out),
+            Self::QuietUntil(_) => true,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Watermarks {
     /// For each partition, its highest capped time less the delay.
@@ -91,5 +104,49 @@ impl Watermarks {
             Activity::Ended => Some(END_OF_TIME),
         };
         self.operators = self.operators.max(reached.unwrap_or(START_OF_TIME));
+    }
+}
+
+/// What a task tells the others at a cut. It holds for all that the task sends after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    /// Of its operators before the cut.
+    pub watermark: Millis,
+    /// All its partitions are, so it is left out of the lowest as they would be.
+    pub is_idle: bool,
+    /// The lowest watermark of its partitions that have more to read, for the others to keep abreast of.
+    pub pace: Millis,
+}
+
+impl Notice {
+    pub fn at(watermark: Millis) -> Self {
+        Self { watermark, is_idle: false, pace: START_OF_TIME }
+    }
+}
+
+/// One task's time after a cut. The tasks are to it what the partitions are to [`Watermarks`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CutClock {
+    /// By task, this one too.
+    pub notices: Vec<Notice>,
+    /// It never goes back.
+    pub watermark: Millis,
+}
+
+impl CutClock {
+    /// A record keeps the watermark that it was given at its source, so it is late just as it would be on one task. This
+    /// one is higher only if the record's task was idle.
+    pub fn stamp(&self, batch: &mut Batch) {
+        for &record in if batch.times.is_empty() { &[][..] } else { &batch.live } {
+            let times = &mut batch.times[record as usize];
+            (times.watermark, times.stream) = (times.watermark.max(self.watermark), times.stream.max(self.watermark));
+        }
+    }
+
+    pub fn hear(&mut self, notices: impl IntoIterator<Item = (u32, Notice)>) {
+        notices.into_iter().for_each(|(task, notice)| self.notices[task as usize] = notice);
+        let active = self.notices.iter().filter(|notice| !notice.is_idle).map(|notice| notice.watermark).min();
+        let reached = active.or(self.notices.iter().map(|notice| notice.watermark).max());
+        self.watermark = self.watermark.max(reached.unwrap_or(START_OF_TIME));
     }
 }

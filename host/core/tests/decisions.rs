@@ -26,6 +26,8 @@ fn manifest(sequence: u64) -> Manifest {
         inputs: Vec::new(),
         places: Vec::new(),
         tables: Default::default(),
+        division: None,
+        share: None,
         outputs: Vec::new(),
         mirror_group: None,
         replayed: Default::default(),

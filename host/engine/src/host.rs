@@ -1,5 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
+use weir_core::tasks::Seat;
 use weir_io::{
     Result,
     kafka::{self, Cluster, Kafka},
@@ -22,6 +23,8 @@ pub struct Host {
     pub servers: Arc<dyn Servers>,
     pub library: Arc<Library>,
     pub workers: Workers,
+    /// Its name in its cluster. There, whoever assigns a pipeline's tasks starts them, and runs are handed over.
+    pub member: Option<String>,
 }
 
 /// Reaches the three places that hold a pipeline's checkpoints. The simulation has models of them.
@@ -29,7 +32,7 @@ pub trait Servers: Send + Sync {
     /// With the right to commit offsets for `group`.
     fn kafka(&self, host: &Host, group: &str) -> Result<Arc<dyn Kafka>>;
 
-    fn ledger(&self, host: &Host, pipeline: &str) -> Arc<dyn Ledger>;
+    fn ledger(&self, host: &Host, pipeline: &str, seat: Option<Seat>) -> Arc<dyn Ledger>;
 
     fn store(&self, host: &Host, pipeline: &str) -> Result<StateStore>;
 }
@@ -42,8 +45,8 @@ impl Servers for RealServers {
         Ok(Arc::new(Cluster::connect(&host.kafka, group)?))
     }
 
-    fn ledger(&self, host: &Host, pipeline: &str) -> Arc<dyn Ledger> {
-        Arc::new(RedisLedger::new(host.redis.clone(), pipeline))
+    fn ledger(&self, host: &Host, pipeline: &str, seat: Option<Seat>) -> Arc<dyn Ledger> {
+        Arc::new(RedisLedger::new(host.redis.clone(), pipeline, seat))
     }
 
     fn store(&self, host: &Host, pipeline: &str) -> Result<StateStore> {
@@ -55,7 +58,7 @@ impl Servers for RealServers {
 impl Host {
     /// The same host with as many threads again, so that a slow pipeline holds up only its own.
     pub fn with_own_workers(&self) -> std::io::Result<Self> {
-        let Self { kafka, redis, registry, lake, state, servers, library, workers } = self;
+        let Self { kafka, redis, registry, lake, state, servers, library, workers, member } = self;
         let workers = Workers::new(workers.threads(), workers.io().clone())?;
         Ok(Self {
             kafka: kafka.clone(),
@@ -65,6 +68,7 @@ impl Host {
             state: state.clone(),
             servers: servers.clone(),
             library: library.clone(),
+            member: member.clone(),
             workers,
         })
     }

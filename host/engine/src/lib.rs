@@ -18,6 +18,7 @@ pub mod run;
 pub mod savepoints;
 pub mod state;
 mod stored;
+mod tasks;
 mod workers;
 
 pub use durable::write_durably;

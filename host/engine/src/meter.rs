@@ -2,10 +2,11 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
+use serde::{Deserialize, Serialize};
 use weir_core::{
     Millis,
     checkpoint::{CheckpointId, Manifest, Offset, PartitionState},
@@ -14,7 +15,7 @@ use weir_core::{
     time::{EVENT_TIMES, Watermarks},
 };
 
-use crate::{flow::Sampler, lock};
+use crate::{flow::Sampler, lock, tasks::notes::Report};
 
 const CHECKPOINTS_KEPT: usize = 30;
 /// The upper bounds by which checkpoints' times are counted, in seconds.
@@ -26,9 +27,11 @@ pub struct Meter {
     /// The latest first.
     checkpoints: Mutex<VecDeque<Checkpointed>>,
     pub(crate) sampler: Sampler,
+    /// For a lead: the latest of each start of a task, by its report's serial numbers. They have only what is summed.
+    of_tasks: Mutex<BTreeMap<u64, (u64, Readings)>>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Readings {
     /// Records that a recovery reads again count again.
     pub tally: Tally,
@@ -44,9 +47,9 @@ pub struct Readings {
     pub checkpoint_times: CheckpointTimes,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PartitionReading {
-    pub topic: Arc<str>,
+    pub topic: String,
     pub number: i32,
     pub committed: Offset,
     pub read: Offset,
@@ -57,7 +60,7 @@ pub struct PartitionReading {
     pub is_paced: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct CheckpointTimes {
     pub count: u64,
     pub sum: Duration,
@@ -66,7 +69,7 @@ pub struct CheckpointTimes {
     pub within: [u64; CHECKPOINT_BOUNDS.len()],
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Checkpointed {
     pub id: CheckpointId,
     pub time: Millis,
@@ -111,7 +114,7 @@ impl Readings {
 
     pub(crate) fn see_ends(&mut self, topics: &[TopicExtent]) {
         for own in &mut self.partitions {
-            let topic = topics.iter().find(|topic| *topic.name == *own.topic);
+            let topic = topics.iter().find(|topic| topic.name == own.topic);
             own.end = topic.and_then(|topic| topic.partitions.get(own.number as usize)).map_or(own.end, |own| own.end);
         }
     }
@@ -119,7 +122,45 @@ impl Readings {
 
 impl Meter {
     pub fn read(&self) -> Readings {
-        self.write().clone()
+        let mut all = self.write().clone();
+        for (_, own) in lock(&self.of_tasks).values() {
+            all.tally.add(&own.tally);
+            (all.source_busy, all.sink_busy) = (all.source_busy + own.source_busy, all.sink_busy + own.sink_busy);
+            all.recoveries += own.recoveries;
+            let (times, more) = (&mut all.checkpoint_times, &own.checkpoint_times);
+            (times.count, times.sum) = (times.count + more.count, times.sum + more.sum);
+            times.within.iter_mut().zip(more.within).for_each(|(count, more)| *count += more);
+        }
+        all
+    }
+
+    /// Makes it the sum of these tasks' meters. `waits` replace what earlier calls said of tasks.
+    pub(crate) fn combine<'a>(
+        &self,
+        reports: impl Iterator<Item = &'a Report> + Clone,
+        waits: BTreeMap<String, String>,
+    ) {
+        for Report { serial: (start, serial), readings, checkpoint, .. } in reports.clone() {
+            let mut of_tasks = lock(&self.of_tasks);
+            let known = of_tasks.entry(*start).or_default();
+            if known.0 < *serial {
+                *known = (*serial, Readings { partitions: Vec::new(), ..readings.clone() });
+                let mut kept = lock(&self.checkpoints);
+                let is_new = |last: &&Checkpointed| kept.iter().all(|own| own.id != last.id);
+                if let Some(last) = checkpoint.as_ref().filter(is_new) {
+                    kept.push_front(last.clone());
+                    kept.truncate(CHECKPOINTS_KEPT);
+                }
+            }
+        }
+        let (all, mut own) = (reports.map(|report| &report.readings), self.write());
+        own.partitions = all.clone().flat_map(|task| task.partitions.clone()).collect();
+        own.partitions.sort_by(|one, other| (&one.topic, one.number).cmp(&(&other.topic, other.number)));
+        own.watermark = all.clone().filter_map(|task| task.watermark).min();
+        own.batches_in_flight = all.clone().map(|task| task.batches_in_flight).sum();
+        own.checkpoint_times.last = all.map(|task| task.checkpoint_times.last).max().unwrap_or_default();
+        own.waits.retain(|what, _| !what.starts_with("task "));
+        own.waits.extend(waits);
     }
 
     pub fn checkpoints(&self) -> Vec<Checkpointed> {
@@ -133,7 +174,7 @@ impl Meter {
     /// At the start of an attempt.
     pub(crate) fn begin(&self, positions: &[PartitionState], topics: &[TopicExtent], watermarks: &Watermarks) {
         let reading = |state: &PartitionState| PartitionReading {
-            topic: state.topic.as_str().into(),
+            topic: state.topic.clone(),
             number: state.partition,
             committed: state.offset,
             read: state.offset,

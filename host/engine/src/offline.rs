@@ -79,7 +79,7 @@ impl<'a> Offline<'a> {
             workers,
             partitions,
             store: StateStore::in_memory(),
-            snapshot: Snapshot { watermarks, probation: Some(0), operators: Vec::new() },
+            snapshot: Snapshot { watermarks, clocks: Vec::new(), probation: Some(0), operators: Vec::new() },
             stretches: 0,
             flow: None,
         }
@@ -103,6 +103,7 @@ impl<'a> Offline<'a> {
         let halt = Halt::default();
         let setting = Setting {
             version: version.clone(),
+            seat: None,
             outlets: Default::default(),
             reads_text: self.reads_text,
             set_aside: Vec::new(),
@@ -114,7 +115,8 @@ impl<'a> Offline<'a> {
             gauges: Default::default(),
             meter: Default::default(),
         };
-        let (mut flow, mut outputs) = Flow::open(self.workers, setting, self.partitions.clone(), self.snapshot.clone());
+        let (mut flow, mut outputs) =
+            Flow::open(self.workers, setting, self.partitions.clone(), self.snapshot.clone(), Default::default());
         let state =
             Arc::new(StateWriter::new(self.store.clone(), CheckpointId { generation: 0, sequence: self.stretches }));
         let barrier = thread::scope(|scope| {

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use weir_core::{
     Millis,
-    checkpoint::{CheckpointId, MANIFEST_FORMAT, Manifest, Offset, PartitionState},
+    checkpoint::{CheckpointId, Manifest, Offset, PartitionState},
     pipeline::{self, Start},
     positions::{Extent, TopicExtent},
-    recovery::InRedis,
     spelling,
     time::START_OF_TIME,
 };
@@ -18,7 +17,7 @@ use weir_io::{
     kafka::{Destination, Kafka, LastCommit, Place},
 };
 
-use crate::{Host, Stored};
+use crate::{Host, Stored, tasks::Closed};
 
 /// A partition that the pipeline reads.
 pub struct Position {
@@ -98,32 +97,41 @@ impl Stored<'_> {
     /// Commits a change, and keeps a restore point from before it.
     pub fn change_offsets(&self, change: &Change) -> Result<Effect> {
         let (host, cluster) = (self.host, self.connect()?);
-        self.apply(&*cluster, change, &mut self.require_checkpoint(&*cluster)?)?;
+        let (mut last, is_settled) =
+            self.view(&*cluster, self.own_checkpoint(&*cluster)?.ok_or_else(|| self.none())?)?;
+        self.apply(&*cluster, change, &mut last)?;
         self.refuse_if_running()?;
+        // A reset forgets what is between tasks with all else.
+        let check = |is_settled: bool| match change {
+            Change::Reset => Ok(()),
+            _ if is_settled => Ok(()),
+            _ => Err(Fault::fatal("the last run ended with records between its tasks. Run it and stop it first")),
+        };
+        check(is_settled)?;
         // Keys that cannot be read are refused before the claim.
         host.wait(self.ledger.read())?;
         let claim = host.wait(self.claim(None, 0, || false))?;
         let commits = Destination::for_commits(pipeline::commit_topic(&self.name));
         let mut writer = self.fence(&*cluster, Duration::ZERO, &[&commits])?;
-        let last = host.wait(self.recover(&claim, self.last_commit(&*cluster, LastCommit::Final)?))?;
+        let last = host.wait(self.recover(&claim, self.last_commit(&*cluster, LastCommit::Final)?, None))?;
         let last = last.ok_or_else(|| Fault::fatal("the pipeline's commit topic was emptied meanwhile"))?;
+        let Closed { claim, last, whole, is_settled } = match last.division {
+            Some(_) => self.close(&*cluster, &mut *writer, &claim, &last, || false)?,
+            None => Closed { claim, whole: last.clone(), last, is_settled: true },
+        };
+        check(is_settled)?;
 
-        let id = CheckpointId { generation: claim.generation, sequence: 1 };
-        let mut manifest = Manifest { format: MANIFEST_FORMAT, id, parent: Some(last.id), ..last.clone() };
+        let mut manifest = whole.clone();
         let effect = self.apply(&*cluster, change, &mut manifest)?;
-        self.keep_restore_point(&claim, "offsets", &last)?;
-        let record = host.wait(self.put_manifest(&claim, &manifest))?;
-        writer.commit(&record)?;
+        is_settled.then(|| self.keep_restore_point(&claim, "offsets", &whole)).transpose()?;
+        let (manifest, hash) = self.commit(&mut *writer, &claim, Some(last.id), manifest)?;
 
         // Neither decides anything, and the next start brings both up to date.
-        let recorded = host.wait(async {
-            self.ledger.record(&claim.token, &InRedis::of(&manifest, &record.manifest_sha256)).await?;
-            self.ledger.mark_stopped().await
-        });
+        let recorded = self.record(&claim, &manifest, &hash).and_then(|()| host.wait(self.ledger.mark_stopped()));
         let group = manifest.mirror_group.as_ref().filter(|_| manifest.positions().next().is_some());
         let mirrored = group.map_or(Ok(()), |group| host.connect(group)?.mirror(&manifest));
         recorded.and(mirrored).unwrap_or_else(|fault| tracing::warn!("the change is committed, but: {fault}"));
-        Ok(Effect { restore_point: Some(last.id), ..effect })
+        Ok(Effect { restore_point: is_settled.then_some(whole.id), ..effect })
     }
 
     /// For work that would take the pipeline from a host that is running it.

@@ -8,10 +8,7 @@ use weir_core::{
 };
 use weir_io::{Fault, Result, store::StateStore};
 
-use crate::{Host, Stored};
-
-/// How often to try again when a running pipeline cleans a checkpoint up before it can be kept.
-const TRIES: usize = 20;
+use crate::{Host, Stored, stored::TRIES};
 
 /// A savepoint or a restore point, and the store that has its files.
 pub struct Found {
@@ -39,7 +36,7 @@ impl Stored<'_> {
     /// Copies the last committed checkpoint into a folder, by default one in the state store.
     pub fn take_savepoint(&self, to: Option<&str>) -> Result<Found> {
         let cluster = self.connect()?;
-        let (mut manifest, mut tries) = (self.require_checkpoint(&*cluster)?, 0..TRIES);
+        let (mut manifest, mut tries) = (self.whole(&*cluster)?, 0..TRIES);
         loop {
             let fault = match self.export(&manifest, to) {
                 Ok(location) => return open(self.host, &location),
@@ -47,7 +44,7 @@ impl Stored<'_> {
             };
             // A clean-up may have begun before the checkpoint was pinned.
             let was_whole = || self.host.wait(self.store.verify(&manifest)).is_ok();
-            match self.require_checkpoint(&*cluster)? {
+            match self.whole(&*cluster)? {
                 later if later.id != manifest.id && !was_whole() && tries.next().is_some() => manifest = later,
                 _ => return Err(fault),
             }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use weir_core::{END_OF_TIME, Millis, checkpoint::Manifest, spelling};
-use weir_io::{Fault, Result, store::StateStore};
+use weir_io::{Fault, Result, kafka::partition_of, store::StateStore};
 use weir_wit::{Cell, key};
 
 use crate::{Host, flow::shard_of};
@@ -65,7 +65,7 @@ pub fn of_key(
     let ids = manifest.operators.iter().map(|operator| &*operator.id);
     let operator = manifest.operators.iter().find(|operator| operator.id == id);
     let operator = operator.ok_or_else(|| Fault::fatal(spelling::unknown("operator", id, ids)))?;
-    let (names, shards) = (operator.meaning.key.values().next().zip(operator.meaning.shards))
+    let (topic, names) = (operator.meaning.key.first_key_value())
         .ok_or_else(|| Fault::fatal(format_args!("`{id}` has no `key`, and so no state by key")))?;
     if names.len() != fields.len() {
         return Err(Fault::fatal(format_args!("the key of `{id}` is [{}]: give one value for each", names.join(", "))));
@@ -76,7 +76,13 @@ pub fn of_key(
 
     let mut entries = Entries::default();
     let foreign = || Fault::fatal(format_args!("the state of `{id}` is in its plugin's own format, not the SDK's"));
-    for link in operator.shards.get(&shard_of(&identity, shards).to_string()).iter().flat_map(|chain| &chain.links) {
+    let shard = match operator.meaning.partitioning {
+        Some(partitioning) => {
+            format!("{topic}:{}", partition_of(fields[0].unwrap_or_default().as_bytes(), partitioning))
+        }
+        None => shard_of(&identity, operator.meaning.shards.unwrap_or(1)).to_string(),
+    };
+    for link in operator.shards.get(&shard).iter().flat_map(|chain| &chain.links) {
         for &chunk in &link.chunks {
             let chunk = host.wait(store.chunk(link.checkpoint, chunk))?;
             apply(&chunk, &identity, link.state_version, &mut entries).ok_or_else(foreign)?;

@@ -4,11 +4,12 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use weir_core::{
-    checkpoint::{COMMIT_FORMAT, CommitRecord, Manifest, sha256},
+    checkpoint::{COMMIT_FORMAT, CheckpointId, CommitRecord, MANIFEST_FORMAT, Manifest, sha256},
     pipeline::{self, Operator, Pipeline},
     plugin::Pins,
     recovery::{self, Committed, Decision, Doubt, Facts, InRedis},
     savepoint::Savepoint,
+    tasks::{Division, Seat},
 };
 use weir_io::{
     Fault, Result,
@@ -20,7 +21,7 @@ use weir_io::{
 use crate::{Error, Host, Plan};
 
 /// How often to look again when a running pipeline cleans a checkpoint up before it can be read.
-const TRIES: usize = 20;
+pub(crate) const TRIES: usize = 20;
 const REDIS_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Stored<'a> {
@@ -28,6 +29,8 @@ pub struct Stored<'a> {
     pub name: String,
     pub store: StateStore,
     pub(crate) ledger: Arc<dyn Ledger>,
+    /// Some if these are a task's: it has a producer, commits, generations and an owner of its own.
+    pub(crate) seat: Option<Seat>,
 }
 
 /// What makes a process the pipeline's owner.
@@ -43,21 +46,47 @@ pub(crate) fn replaced() -> Fault {
 
 impl<'a> Stored<'a> {
     pub fn of(host: &'a Host, name: &str) -> Result<Self> {
-        let (store, ledger) = (host.servers.store(host, name)?, host.servers.ledger(host, name));
-        Ok(Self { host, name: name.to_owned(), store, ledger })
+        let (store, ledger) = (host.servers.store(host, name)?, host.servers.ledger(host, name, None));
+        Ok(Self { host, name: name.to_owned(), store, ledger, seat: None })
+    }
+
+    pub(crate) fn of_task(&self, seat: Seat) -> Self {
+        let (host, name) = (self.host, self.name.clone());
+        let (store, ledger) = (self.store.of_task(seat), host.servers.ledger(host, &name, Some(seat)));
+        Self { host, name, store, ledger, seat: Some(seat) }
+    }
+
+    /// Its partition of the commit topic, and the end of its transactional id.
+    pub(crate) fn lane(&self) -> i32 {
+        self.seat.map_or(0, |seat| seat.task as i32 + 1)
+    }
+
+    /// What a task has from an earlier division counts for nothing.
+    fn is_current(&self, id: CheckpointId) -> bool {
+        self.seat.is_none_or(|seat| id.generation > seat.since)
     }
 
     pub fn connect(&self) -> Result<Arc<dyn Kafka>> {
         self.host.connect(&pipeline::default_mirror_group(&self.name))
     }
 
-    /// The last checkpoint that a reader can see committed. The pipeline may be running.
+    /// The last checkpoint that a reader can see committed, or its tasks' as one. The pipeline may be running.
     pub fn last_checkpoint(&self, cluster: &dyn Kafka) -> Result<Option<Manifest>> {
+        self.own_checkpoint(cluster)?.map(|own| Ok(self.view(cluster, own)?.0)).transpose()
+    }
+
+    pub(crate) fn own_checkpoint(&self, cluster: &dyn Kafka) -> Result<Option<Manifest>> {
+        self.checkpoint(cluster, LastCommit::Visible)
+    }
+
+    pub(crate) fn checkpoint(&self, cluster: &dyn Kafka, mut which: LastCommit) -> Result<Option<Manifest>> {
         let mut previous = None;
         for _ in 0..TRIES {
-            let Some(commit) = self.last_commit(cluster, LastCommit::Visible)? else { return Ok(None) };
+            let Some(commit) = self.last_commit(cluster, which)? else { return Ok(None) };
             self.check_deployment(&commit)?;
             match recovery::committed_manifest(&commit, self.host.wait(self.store.manifest(commit.checkpoint))?) {
+                // Its successor may be committed, and have cleaned it up, before Kafka shows that one to readers.
+                Err(_) if which == LastCommit::Visible => which = LastCommit::Final,
                 Err(_) if previous.replace(commit.checkpoint) != Some(commit.checkpoint) => {}
                 manifest => return manifest.map(Some).map_err(|doubt| self.explain(doubt)),
             }
@@ -67,9 +96,11 @@ impl<'a> Stored<'a> {
 
     /// The same, where having none is an error.
     pub fn require_checkpoint(&self, cluster: &dyn Kafka) -> Result<Manifest> {
-        let (name, state) = (&self.name, &self.host.state);
-        let none = || Fault::fatal(format_args!("no pipeline named {name} has a checkpoint in {state}"));
-        self.last_checkpoint(cluster)?.ok_or_else(none)
+        self.last_checkpoint(cluster)?.ok_or_else(|| self.none())
+    }
+
+    pub(crate) fn none(&self) -> Fault {
+        Fault::fatal(format_args!("no pipeline named {} has a checkpoint in {}", self.name, self.host.state))
     }
 
     /// With these binaries from the store, and for the other operators those that are in the library now.
@@ -84,7 +115,9 @@ impl<'a> Stored<'a> {
     }
 
     pub(crate) fn last_commit(&self, cluster: &dyn Kafka, which: LastCommit) -> Result<Option<CommitRecord>> {
-        kafka::last_commit(cluster, &pipeline::commit_topic(&self.name), which)
+        let last =
+            kafka::last_commits(cluster, &pipeline::commit_topic(&self.name), self.lane()..self.lane() + 1, which)?;
+        Ok(last.into_iter().flatten().find(|last| self.is_current(last.checkpoint)))
     }
 
     pub(crate) fn check_deployment(&self, commit: &CommitRecord) -> Result<()> {
@@ -127,18 +160,33 @@ impl<'a> Stored<'a> {
         interval: Duration,
         topics: &[&Destination],
     ) -> Result<Box<dyn Writer>> {
-        cluster.fence(&format!("weir-{}-0", self.name), self.host.kafka.transaction_timeout(interval), topics)
+        cluster.fence(
+            &format!("weir-{}-{}", self.name, self.lane()),
+            self.host.kafka.transaction_timeout(interval),
+            topics,
+        )
     }
 
     /// After fencing: the checkpoint of the last commit record, with Redis brought up to it.
-    pub(crate) async fn recover(&self, claim: &Claim, record: Option<CommitRecord>) -> Result<Option<Manifest>> {
+    pub(crate) async fn recover(
+        &self,
+        claim: &Claim,
+        record: Option<CommitRecord>,
+        division: Option<&Division>,
+    ) -> Result<Option<Manifest>> {
         // This host was held up between its claim and its fence. Its ids would sort before those that are committed, so
         // their clean-up would take its files for old ones.
         let is_later = |last: &CommitRecord| last.checkpoint.generation >= claim.generation;
         if record.as_ref().is_some_and(|last| last.deployment == claim.deployment && is_later(last)) {
             return Err(replaced());
         }
-        let facts = self.facts(record.clone(), self.ledger.read().await?).await?;
+        let mut redis = self.ledger.read().await?;
+        if let Some((seat, division)) = self.seat.zip(division) {
+            let has_recorded =
+                redis.checkpoint.take_if(|last| !self.is_current(last.id)).is_none() && redis.checkpoint.is_some();
+            redis.offsets.retain(|name, _| has_recorded && division.task_of_shard(name) == Some(seat.task));
+        }
+        let facts = self.facts(record.clone(), redis).await?;
         // If a later host is at work, the facts may be from different moments.
         if self.ledger.is_superseded(&claim.token).await? {
             return Err(replaced());
@@ -156,7 +204,7 @@ impl<'a> Stored<'a> {
 
     pub(crate) async fn facts(&self, record: Option<CommitRecord>, redis: InRedis) -> Result<Facts> {
         let Some(record) = record else {
-            let manifest = self.store.newest_manifest(|manifest| manifest.parent.is_some()).await?;
+            let manifest = self.store.newest_manifest(|own| own.parent.is_some() && self.is_current(own.id)).await?;
             return Ok(Facts { commit: None, redis, manifest_with_parent: manifest.map(|manifest| manifest.id) });
         };
         let commit = Committed { manifest: self.store.manifest(record.checkpoint).await?, record };
@@ -167,7 +215,7 @@ impl<'a> Stored<'a> {
         recovery::decide(facts).map_err(|doubt| self.explain(doubt))
     }
 
-    fn explain(&self, doubt: Doubt) -> Fault {
+    pub(crate) fn explain(&self, doubt: Doubt) -> Fault {
         Fault::fatal(doubt.to_string().replace("NAME", &self.name))
     }
 
@@ -177,6 +225,29 @@ impl<'a> Stored<'a> {
         let (deployment, manifest_sha256) = (claim.deployment.clone(), sha256(&bytes));
         self.store.put_manifest(manifest.id, bytes).await?;
         Ok(CommitRecord { format: COMMIT_FORMAT, deployment, checkpoint: manifest.id, manifest_sha256 })
+    }
+
+    /// Commits a checkpoint that has no output and no new state, as the next after `parent`. Also gives its hash.
+    pub(crate) fn commit(
+        &self,
+        writer: &mut dyn Writer,
+        claim: &Claim,
+        parent: Option<CheckpointId>,
+        manifest: Manifest,
+    ) -> Result<(Manifest, String)> {
+        let before = parent.filter(|parent| parent.generation == claim.generation).map_or(0, |parent| parent.sequence);
+        let id = CheckpointId { generation: claim.generation, sequence: before + 1 };
+        let manifest = Manifest { format: MANIFEST_FORMAT, id, parent, ..manifest };
+        let record = self.host.wait(self.put_manifest(claim, &manifest))?;
+        writer.commit(self.lane(), &record).map(|()| (manifest, record.manifest_sha256))
+    }
+
+    /// Puts a committed checkpoint's offsets in Redis.
+    pub(crate) fn record(&self, claim: &Claim, manifest: &Manifest, hash: &str) -> Result<()> {
+        self.host
+            .wait(self.ledger.record(&claim.token, &InRedis::of(manifest, hash)))?
+            .then_some(())
+            .ok_or_else(replaced)
     }
 
     /// Keeps the last committed checkpoint, so that what follows can be taken back.

@@ -10,6 +10,7 @@ use weir_rig::kafka::Record;
 use super::{
     files::{self, Files, stored},
     servers::{self, COMMIT, REDIS},
+    tasks::{TASKS, Tasks},
 };
 use crate::job::{Job, KAFKA};
 
@@ -85,6 +86,11 @@ impl Fixture {
         Ok(serde_json::from_slice(self.files.get(path).with_context(|| format!("{} has no {path}", self.name))?)?)
     }
 
+    /// Some if its pipeline was divided.
+    pub fn tasks(&self) -> Result<Option<Tasks>> {
+        Ok(self.files.get(TASKS).map(|tasks| serde_json::from_slice(tasks)).transpose()?)
+    }
+
     /// Replaces text in the JSON and YAML files whose paths have `place` in them.
     pub fn replace(&mut self, place: &str, old: &str, new: &str) -> Result<()> {
         let is_text = |path: &str| path.contains(place) && (path.ends_with(".json") || path.ends_with(".yaml"));
@@ -107,6 +113,9 @@ impl Fixture {
         self.replace("", text("/manifest/partitions/0/topic_id")?, &self.source(&job.input)?)?;
         let name = text("/name")?;
         self.replace("", name, &job.name)?;
+        if let Some(tasks) = self.tasks()?.filter(|_| start == Start::Checkpoint) {
+            self.replace("", &tasks.exchange_id, &tasks.restore_packets(&job)?)?;
+        }
         for (path, old) in std::mem::take(&mut self.seals) {
             let new = seal(&path, &self.files[&path]).context("it is no longer sealed")?;
             // Nothing vouches for a manifest that is not the last.
@@ -115,7 +124,7 @@ impl Fixture {
         job.pipeline = serde_json::from_slice(&self.files["savepoint/pipeline.yaml"])?;
 
         let is_lost = |path: &str| {
-            start == Start::Savepoint && [COMMIT, REDIS, "weir-state"].iter().any(|own| path.starts_with(own))
+            start == Start::Savepoint && [COMMIT, REDIS, TASKS, "weir-state"].iter().any(|own| path.starts_with(own))
         };
         let kept = self.files.into_iter().filter(|(path, _)| !is_lost(path));
         let files = kept.map(|(path, bytes)| (path.replace(name, &job.name), bytes)).collect();

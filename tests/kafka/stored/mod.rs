@@ -6,5 +6,6 @@ mod fixture;
 mod newer;
 mod resume;
 mod servers;
+mod tasks;
 mod versions;
 mod write;

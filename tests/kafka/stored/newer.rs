@@ -8,6 +8,7 @@ use super::{
     files::{self, Files},
     fixture::{Fixture, SAVEPOINT, Start},
     servers::{COMMIT, REDIS, ROWS, redis_keys},
+    tasks::TASKS,
 };
 use crate::{
     job::{Job, KAFKA, assert_mentions},
@@ -126,6 +127,19 @@ fn a_newer_entry_is_left_out_by_a_host() -> Result<()> {
     assert_eq!(host.get("/connectors")?, Value::Array(Vec::new()));
     assert_mentions(&host.weir.stop()?, &[&format!("{}.json", job.name), NEWER]);
     assert!(everything(&job)? == before);
+    Ok(())
+}
+
+#[test]
+fn a_newer_packet_or_cluster_topic_is_refused() -> Result<()> {
+    let mut fixture = Fixture::named("tasks/format-4")?;
+    fixture.replace(TASKS, ",[1,0,", ",[99,0,")?;
+    fixture.replace(TASKS, r#"{\"format\":1,\"store"#, r#"{\"format\":99,\"store"#)?;
+    let job = fixture.install(Start::Checkpoint)?;
+    job.refuses(&["--drain"], &[".exchange", NEWER])?;
+    assert_eq!(job.results()?, [""; 0]);
+    let serve = ["serve", "--listen=127.0.0.1:0", "--cluster", &job.name];
+    assert_mentions(&Weir::start(job.weir().args(serve))?.fails()?, &[".cluster", NEWER]);
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use super::{
     files::{self, stored},
     fixture::{Fixture, Start, lines},
     servers::redis_keys,
+    tasks::{TASKS, member},
 };
 use crate::{
     job::{Job, KAFKA, assert_mentions},
@@ -55,9 +56,12 @@ fn every_stored_savepoint_restores_with_its_own_plugins_and_with_todays() -> Res
 
 #[test]
 fn a_host_runs_the_pipeline_of_every_stored_entry() -> Result<()> {
-    for fixture in Fixture::all()?.into_iter().filter(|own| own.files.keys().any(|path| path.contains("@serve"))) {
+    let has_entry = |own: &Fixture| own.files.keys().any(|path| path.contains("@serve") || path == TASKS);
+    for fixture in Fixture::all()?.into_iter().filter(has_entry) {
+        let is_cluster = fixture.files.contains_key(TASKS);
         let (expected, job) = (lines(fixture.pipeline(), "expected.jsonl"), fixture.install(Start::Checkpoint)?);
-        let host = Host::start(&job, &[])?;
+        let host = if is_cluster { member(&job) } else { Host::start(&job, &[]) }?;
+        host.until_state(&job.name, "RUNNING")?;
         host.catch_up(&job)?;
         host.weir.stop()?;
         job.start(&["--drain"])?.succeeds()?;

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use weir_io::kafka::{Cluster, Settings};
 use weir_rig::kafka::Record;
 
-use super::files::Files;
+use super::{
+    files::Files,
+    tasks::{TASKS, Tasks},
+};
 use crate::job::{Job, KAFKA};
 
 pub const COMMIT: &str = "commit.json";
@@ -33,13 +36,15 @@ pub fn redis_keys(job: &Job, pattern: &str) -> Result<BTreeMap<String, Value>> {
         _ => Ok(json!(job.redis.query::<String>(&["GET", key])?)),
     };
     let keys = job.redis.query::<Vec<String>>(&["KEYS", pattern])?;
-    keys.into_iter().filter(|key| !key.ends_with(":running")).map(|key| value(&key).map(|own| (key, own))).collect()
+    let lasts = |key: &String| !key.ends_with(":running") && !key.contains(":note:");
+    keys.into_iter().filter(lasts).map(|key| value(&key).map(|own| (key, own))).collect()
 }
 
 /// A Redis sink's rows are left out, so that only their topic can bring them back.
 pub fn capture(job: &Job) -> Result<Files> {
     let [commits, rows] = topics(job);
-    let commit = KAFKA.read(&commits)?.pop().and_then(|last| last.value).context("no commit")?;
+    let commit = KAFKA.read(&commits)?.into_iter().rfind(|own| own.partition == 0);
+    let commit = commit.and_then(|last| last.value).context("no commit")?;
     let redis = serde_json::to_vec_pretty(&redis_keys(job, "weir:*")?)?;
     let mut files = Files::from([(COMMIT.into(), commit), (REDIS.into(), redis)]);
     if KAFKA.partitions(&rows)? > 0 {
@@ -64,6 +69,7 @@ pub fn restore(job: &Job, files: &Files) -> Result<()> {
         };
         KAFKA.write(topic, records.into_iter().map(record))?;
     }
+    files.get(TASKS).map(|tasks| serde_json::from_slice::<Tasks>(tasks)?.restore_the_rest(job)).transpose()?;
     let keys = files.get(REDIS).map(|keys| serde_json::from_slice::<BTreeMap<String, Value>>(keys)).transpose()?;
     for (key, value) in keys.iter().flatten() {
         match value.as_object() {

@@ -10,6 +10,7 @@ use super::{
     files,
     fixture::{Fixture, SAVEPOINT},
     servers::{COMMIT, REDIS, ROWS},
+    tasks::TASKS,
 };
 
 /// A format, by the constant that has its version or by its plugin, and a version of it.
@@ -75,6 +76,11 @@ fn versions_in(fixture: &Fixture) -> Result<Vec<Version>> {
         let mark = items(value).into_iter().filter_map(Value::as_str).find(|text| text.contains(" whole "));
         note("io/src/redis/marks.rs", mark.and_then(number));
     }
+    if let Some(tasks) = fixture.tasks()? {
+        tasks.packets.iter().for_each(|(.., packet)| note("PACKET_FORMAT", Some(packet[0].into())));
+        let identity = tasks.registers.iter().find(|(key, _)| key.starts_with("identity/"));
+        note("CLUSTER_FORMAT", identity.and_then(|(_, value)| number(value.as_ref()?)));
+    }
     for (path, bytes) in &fixture.files {
         let text = String::from_utf8_lossy(bytes);
         match path.rsplit('.').next() {
@@ -84,6 +90,7 @@ fn versions_in(fixture: &Fixture) -> Result<Vec<Version>> {
                 // The SDK writes chunks, and `weir state` reads them too.
                 ["src/state/mod.rs", "CHUNK_FORMAT"].iter().for_each(|format| note(format, Some(bytes[12].into())));
             }
+            _ if path == TASKS => {}
             _ if path == ROWS => note("io/src/redis/sink.rs", number(&text)),
             _ if path.contains("/rows-") => {
                 note("engine/src/run/rows/origin.rs", fixture.json(path)?["format"].as_u64())

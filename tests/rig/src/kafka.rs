@@ -34,7 +34,7 @@ pub struct Kafka {
     client: Client,
     /// A client that starts at the proxy's address is told to stay there.
     pub proxy: Proxy,
-    _server: Server,
+    pub server: Server,
 }
 
 pub struct Client {
@@ -89,7 +89,7 @@ impl Kafka {
             jvm: &["-Xmx1g", "-XX:+UseParallelGC"],
         };
         let Broker { address, proxy, server } = node.start_broker(secured)?;
-        Ok(Self { client: Client::connect(address)?, proxy, _server: server })
+        Ok(Self { client: Client::connect(address)?, proxy, server })
     }
 }
 

@@ -66,7 +66,7 @@ impl Server {
         self.id().map(drop)
     }
 
-    fn id(&self) -> Result<u32> {
+    pub fn id(&self) -> Result<u32> {
         let read = || fs::read_to_string(self.folder.join("pid")).ok()?.strip_suffix('\n')?.parse().ok();
         wait_for("the server's process", || Ok(read()))
     }

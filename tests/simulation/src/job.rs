@@ -1,7 +1,7 @@
 //! The pipeline under test, its input, and what that input must give.
 //!
-//! It keeps a running total for each customer, and then drops repeated ids. A customer is in one partition, so each
-//! record's result follows from its partition's log alone.
+//! It keeps a running total for each customer, and then drops repeated ids. A customer is in one partition, and an id has
+//! one customer, so each record's result follows from its partition's log alone, whichever tasks it passes.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_core::{
-    pipeline::{self, DeadLetters, Logged, Operator, Pipeline, Source, Start, Tolerance, Topic},
+    pipeline::{self, DeadLetters, Logged, Operator, Pipeline, Source, Start, Tasks, Tolerance, Topic},
     sink::{KafkaSink, Sink, Target, Template},
     table::TableSink,
 };
@@ -48,18 +48,17 @@ impl Input {
             let (mut totals, mut seen) = (HashMap::new(), HashSet::new());
             let record = |offset: usize| {
                 let (customer, amount) = (random.u8(..customers), random.i64(1..1000));
-                let (id, is_bad) =
-                    (if random.u8(..5) == 0 { random.usize(..=offset) } else { offset }, random.u8(..20) == 0);
+                let (id, is_bad) = (if random.u8(..3) == 0 { 0 } else { offset }, random.u8(..20) == 0);
                 let fate = if is_bad {
                     Fate::DeadLetter
                 } else {
                     let total = totals.entry(customer).or_insert(0);
                     *total += amount;
-                    if seen.insert(id) { Fate::Written { total: *total } } else { Fate::Repeated }
+                    if seen.insert((customer, id)) { Fate::Written { total: *total } } else { Fate::Repeated }
                 };
                 let amount = if is_bad { json!("none") } else { json!(amount) };
                 let value = format!(
-                    r#"{{"partition":{partition},"offset":{offset},"id":"{partition}-{id}","amount":{amount},"live":true,"customer":"{partition}-{customer}{padding}"}}"#
+                    r#"{{"partition":{partition},"offset":{offset},"id":"{partition}-{customer}-{id}","amount":{amount},"live":true,"customer":"{partition}-{customer}{padding}"}}"#
                 );
                 (value.into_bytes().into(), fate)
             };
@@ -83,9 +82,11 @@ pub struct Shape {
     pub shards: u32,
     pub has_table: bool,
     pub interval: Duration,
+    /// None if it never has more than one.
+    pub tasks: Option<u32>,
 }
 
-pub fn pipeline(version: Version, Shape { shards, has_table, interval }: Shape) -> Pipeline {
+pub fn pipeline(version: Version, Shape { shards, has_table, interval, tasks }: Shape) -> Pipeline {
     let operator = |id: &str, plugin: &str, key: Option<&str>, config: Value| Operator {
         id: id.into(),
         plugin: plugin.into(),
@@ -94,9 +95,12 @@ pub fn pipeline(version: Version, Shape { shards, has_table, interval }: Shape) 
         config_has_secrets: false,
         limits: Default::default(),
     };
-    let poison = || operator("poison", "transform", None, json!({"steps": [{"copy": {"live": "poison"}}]}));
+    // Between tasks it has a key, so that no poisoned record is committed on its way to another task.
+    let into = if version == Version::Broken { "poison" } else { "alive" };
+    let poison =
+        || operator("poison", "transform", tasks.map(|_| "customer"), json!({"steps": [{"copy": {"live": into}}]}));
     let totals = if version == Version::Decimals { "totals@0.1" } else { "totals@0.2" };
-    let operators = (version == Version::Broken).then(poison).into_iter().chain([
+    let operators = (version == Version::Broken || tasks.is_some()).then(poison).into_iter().chain([
         operator("totals", totals, Some("customer"), json!({"ttl": "forever"})),
         operator("unique", "dedup", Some("id"), json!({"ttl": "1h"})),
     ]);
@@ -119,7 +123,7 @@ pub fn pipeline(version: Version, Shape { shards, has_table, interval }: Shape) 
     let (format, key_format) = (weir_core::format::Format::Json, weir_core::format::Format::Raw);
     Pipeline {
         name: NAME.into(),
-        text: format!("{version:?} {interval:?}"),
+        text: format!("{version:?} {interval:?} {tasks:?}"),
         source: Source {
             topics: vec![Topic {
                 name: INPUT.into(),
@@ -132,6 +136,7 @@ pub fn pipeline(version: Version, Shape { shards, has_table, interval }: Shape) 
             start: Start::Earliest,
             mirror_group: pipeline::default_mirror_group(NAME),
             names_time: false,
+            partitioned_by: None,
         },
         tables: Vec::new(),
         operators: operators.collect(),
@@ -144,6 +149,7 @@ pub fn pipeline(version: Version, Shape { shards, has_table, interval }: Shape) 
             log: Logged::Nothing,
         },
         checkpoint_interval: interval,
+        tasks: Tasks::Exactly(tasks.unwrap_or(1)),
         shards,
     }
 }

@@ -82,6 +82,19 @@ impl Link {
         lock(&self.world).weather.away_until[server as usize].is_some_and(|until| Instant::now() < until)
     }
 
+    /// For requests that are made many times a second, and would draw every mishap. They are only delayed, or refused in
+    /// an outage.
+    pub async fn glance<T>(&self, server: Server, effect: impl FnOnce(&mut World) -> T) -> Result<T> {
+        let (is_away, delay) = (self.is_away(server), lock(&self.world).time_up_to(20));
+        sleep(if is_away { Duration::from_secs(1) } else { delay }).await;
+        self.check_alive()?;
+        if is_away {
+            Err(Fault::passing(format_args!("{server:?} is away")))
+        } else {
+            Ok(effect(&mut lock(&self.world)))
+        }
+    }
+
     /// Sends a request. Once it is under way, it takes effect whatever becomes of the caller.
     pub async fn call<T: Send + 'static>(
         &self,

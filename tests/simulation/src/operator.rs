@@ -6,10 +6,12 @@ use tokio::{
     runtime,
     time::{Instant, sleep},
 };
+use tokio_util::sync::CancellationToken;
+use weir_core::{checkpoint::sha256, pipeline::Pipeline};
 use weir_engine::{
     Error, Host, Scheduler, Stored, Workers, lock,
     offsets::Change,
-    run::{self, Event, Handle, Options, Phase, Upgrade, Upgraded},
+    run::{self, Duty, Event, Handle, Options, Phase, Until, Upgrade, Upgraded},
 };
 use weir_io::{Fault, kafka::Settings, redis::Redis};
 
@@ -37,16 +39,26 @@ struct Operator {
     /// Those that have not ended.
     hosts: Arc<Mutex<BTreeMap<Process, Arc<Handle>>>>,
     started: u32,
+    /// Each that a host was given.
+    editions: Arc<Mutex<Vec<Pipeline>>>,
+    /// In a cluster, by task: the process that it is assigned to. Otherwise the pipeline's host runs its tasks.
+    assigned: Option<Arc<Mutex<BTreeMap<u32, Process>>>>,
+    /// Stops each process that was given a task.
+    runners: BTreeMap<Process, CancellationToken>,
 }
 
 pub async fn run(seed: u64, plugins: Plugins) -> Result<Report, String> {
     let mut world = World::new(seed);
     let shards = if world.kafka.input.is_large { 1 } else { world.random.u32(1..=3) };
-    let shape = Shape { shards, has_table: world.random.bool(), interval: Duration::from_secs(1) };
+    let tasks = world.random.bool().then(|| world.random.u32(2..=shards.max(2)));
+    let shape = Shape { shards, has_table: world.random.bool(), interval: Duration::from_secs(1), tasks };
+    let assigned = world.random.bool().then(Arc::default);
     // As with the network, each seed has its own mix.
     let rates = COMMANDS.map(|_| world.random.choice([0.0, 0.01, 0.04]).expect("there are some"));
     let link = Link { process: Process::default(), world: Shared::new(world.into()) };
-    let mut operator = Operator { link, plugins, shape, version: Version::Cents, hosts: Arc::default(), started: 0 };
+    let (hosts, editions, runners) = Default::default();
+    let mut operator =
+        Operator { link, plugins, shape, version: Version::Cents, hosts, started: 0, editions, assigned, runners };
 
     let storm = Instant::now();
     while storm.elapsed() < STORM {
@@ -62,7 +74,8 @@ pub async fn run(seed: u64, plugins: Plugins) -> Result<Report, String> {
     operator.finish().await
 }
 
-const COMMANDS: [fn(&mut Operator); 10] = [
+const COMMANDS: [fn(&mut Operator); 11] = [
+    Operator::move_task,
     Operator::start_rival,
     Operator::stop,
     Operator::upgrade,
@@ -109,6 +122,14 @@ impl Operator {
         if self.living().is_empty() {
             self.start(Options::default());
         }
+        let killed = self.world().killed.clone();
+        self.runners.extract_if(.., |process, _| killed.contains(process)).for_each(|(_, stop)| stop.cancel());
+        for task in 0..self.most_tasks() {
+            let runner = self.assigned.as_ref().map(|assigned| lock(assigned).get(&task).copied());
+            if runner.is_some_and(|runner| runner.is_none_or(|runner| !self.runners.contains_key(&runner))) {
+                self.assign(task);
+            }
+        }
         sleep(TICK).await;
         self.world().violation.take().map_or(Ok(()), Err)
     }
@@ -126,13 +147,61 @@ impl Operator {
             servers: Arc::new(link.clone()),
             library: self.plugins.library.clone(),
             workers: Workers::under(Arc::new(link.process), 2, runtime::Handle::current()),
+            member: self.assigned.as_ref().map(|_| format!("host {}", self.started)),
         };
         (link, host)
     }
 
+    fn pipeline(&self, version: Version) -> Pipeline {
+        let pipeline = job::pipeline(version, self.shape);
+        lock(&self.editions).push(pipeline.clone());
+        pipeline
+    }
+
+    fn most_tasks(&self) -> u32 {
+        self.shape.tasks.map_or(0, |_| self.shape.shards.max(2))
+    }
+
+    /// Gives a task to a new process. One that has it runs on until that asks for it.
+    fn assign(&mut self, index: u32) {
+        let Some(assigned) = self.assigned.clone() else { return };
+        let ((Link { process, world }, host), known, stop) =
+            (self.host(), self.editions.clone(), CancellationToken::new());
+        lock(&assigned).insert(index, process);
+        self.runners.insert(process, stop.clone());
+        let main = move || {
+            let editions = |hash: &str| {
+                Ok(lock(&known).iter().find(|own| sha256(&own.text) == hash).expect("it was given").clone())
+            };
+            let is_assigned = || lock(&assigned)[&index] == process;
+            let duty = Duty {
+                name: job::NAME,
+                index,
+                until: Until::Stopped,
+                editions: &editions,
+                is_assigned: &is_assigned,
+                stop: &stop,
+            };
+            while !stop.is_cancelled() && is_assigned() {
+                _ = run::task(&host, &duty);
+                process.park(TICK);
+            }
+            lock(&world).killed.insert(process);
+        };
+        process.start_thread(("task", Box::new(main)));
+    }
+
+    fn move_task(&mut self) {
+        let task = self.world().random.choice(0..self.most_tasks());
+        if let Some(task) = task.filter(|_| self.assigned.is_some()) {
+            self.count("a task moves to another host");
+            self.assign(task);
+        }
+    }
+
     fn start(&mut self, options: Options) -> Process {
         let ((link, host), hosts) = (self.host(), self.hosts.clone());
-        let (pipeline, Link { process, world }) = (job::pipeline(self.version, self.shape), link.clone());
+        let (pipeline, Link { process, world }) = (self.pipeline(self.version), link.clone());
         let handle = Arc::new(Handle::with_listener(move |event| {
             if let Event::FellBack { .. } = event {
                 lock(&world).count(process, "an upgrade fails its trial and falls back");
@@ -178,10 +247,18 @@ impl Operator {
         if kind == 0 {
             self.shape.interval = Duration::from_millis(lock(&world).random.u64(500..2000));
         }
-        let pipeline = job::pipeline(if kind > 5 { Version::Broken } else { self.next_version() }, self.shape);
+        if kind == 1 && self.shape.tasks.is_some() {
+            self.count("the number of tasks is chosen anew");
+            self.shape.tasks = Some(lock(&world).random.u32(1..=self.most_tasks()));
+        }
+        let version = if kind > 5 { Version::Broken } else { self.next_version() };
+        let pipeline = self.pipeline(version);
         Process::default().start(async move {
             let kind =
                 match handle.upgrade(Upgrade { pipeline, pins: Default::default(), drop_state: Vec::new() }).await {
+                    Ok(Upgraded::Swapped { .. }) if handle.status().tasks.is_some_and(|all| all.len() > 1) => {
+                        "tasks swap a plugin"
+                    }
                     Ok(Upgraded::Swapped { .. }) => "a plugin is swapped",
                     Ok(Upgraded::Restarting) => "an upgrade restarts the pipeline",
                     Ok(Upgraded::Unchanged) | Err(_) => "an upgrade is not made",
@@ -201,7 +278,7 @@ impl Operator {
         self.count("a host starts from a restore point");
         let process =
             self.start(Options { from_savepoint: Some(point.id.to_string()), repeat_rows: true, ..Options::default() });
-        self.world().checker.rewinds.insert(process, point.id);
+        self.world().checker.rewinds.insert(process, point);
     }
 
     /// A change that moves nothing, so that the results stay the same. It commits like any other.
@@ -239,11 +316,11 @@ impl Operator {
             let living = self.living();
             living.iter().filter(|(_, handle)| handle.is_paused()).for_each(|(_, handle)| handle.set_paused(false));
             let world = self.world();
-            let recorded = world.redis.keys.recorded.checkpoint.as_ref().map(|recorded| recorded.id);
+            let recorded = world.redis.keys.offsets.values().flat_map(|offset| offset.parse::<usize>());
             let lacking = [
                 (world.checker.is_done(), "the pipeline has not finished"),
                 (matches!(&living[..], [(_, only)] if only.status().phase == Phase::Running), "no host runs alone"),
-                (recorded == world.checker.last().map(|last| last.id), "Redis is behind"),
+                (recorded.eq(world.checker.ends()), "Redis is behind"),
             ];
             match lacking.into_iter().find(|(holds, _)| !holds) {
                 None => return Ok(()),
@@ -257,6 +334,9 @@ impl Operator {
         lock(&self.hosts).values().for_each(|handle| handle.stop.cancel());
         let stopped = Instant::now();
         while executor::threads() > 0 {
+            if lock(&self.hosts).is_empty() {
+                self.runners.values().for_each(CancellationToken::cancel);
+            }
             if stopped.elapsed() > WINDING_DOWN {
                 return Err(format!("{} threads have outlived their hosts", executor::threads()));
             }

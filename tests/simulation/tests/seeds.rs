@@ -16,6 +16,10 @@ fn hundreds_of_seeds_keep_every_promise() {
         "a host starts from a restore point",
         "a change of offsets commits",
         "the table commits",
+        "a task's checkpoint commits",
+        "a task moves to another host",
+        "tasks swap a plugin",
+        "the number of tasks is chosen anew",
     ] {
         assert!(report.counts.contains_key(kind), "in no run does this happen: {kind}");
     }

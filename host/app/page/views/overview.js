@@ -3,8 +3,8 @@
 import { pipelinePath, use } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
-import { bytes, count, moment, rate, seconds } from "../format.js";
-import { empty, section, when } from "../parts.js";
+import { bytes, count, exact, moment, rate, seconds } from "../format.js";
+import { badge, empty, section, table, when } from "../parts.js";
 
 /** @param {string} label @param {string} value @param {string} [tone] */
 const fact = (label, value, tone) => h("div", { class: tone }, h("dt", {}, label), h("dd", {}, value));
@@ -62,6 +62,16 @@ const charts = (points) =>
     chart("Checkpoint time", points, [["checkpoint_seconds", ""]], seconds),
   );
 
+/** @param {Task[]} all */
+const tasks = (all) =>
+  table("Tasks", all, [
+    ["Task", (own) => String(own.id)],
+    ["Host", (own) => own.host ?? "This one", "wide"],
+    ["State", (own) => badge({ state: own.state, waiting: [] })],
+    ["Lag", (own) => (own.lag === null ? "–" : exact(own.lag)), "number"],
+    ["Stored", (own) => (own.state_bytes === null ? "–" : bytes(own.state_bytes)), "number"],
+  ]);
+
 /** @param {Status} status */
 export function overview(status) {
   const { activity, name } = status;
@@ -76,6 +86,7 @@ export function overview(status) {
     : empty("It is not running, so it has no rates.");
   return [
     section("Stages", watermark, graph),
+    status.tasks.some((own) => own.host || own.id > 0) && section("Tasks", "", tasks(status.tasks)),
     section("History", "Up to the last hour, in UTC.", when(use(`${pipelinePath(name)}/history`), charts)),
   ];
 }

@@ -1,4 +1,4 @@
-//! Pipelines as Kafka Connect's sink connectors, each with one task.
+//! Pipelines as Kafka Connect's sink connectors.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     files::{Definition, flat::Flat, mask},
-    serve::{Change, Served, State, Target},
+    serve::{self, Change, Served, State, Target},
 };
 
 /// A config as clients send it. A number or a boolean stands for its text.
@@ -31,15 +31,15 @@ struct CreateConnector {
     initial_state: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct ConnectorInfo {
     name: String,
     config: Flat,
     tasks: Vec<TaskId>,
-    r#type: &'static str,
+    r#type: String,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct TaskId {
     connector: String,
     task: u32,
@@ -51,15 +51,15 @@ struct TaskInfo {
     config: Flat,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct ConnectorStatus {
     name: String,
     connector: WorkerState,
     tasks: Vec<TaskStatus>,
-    r#type: &'static str,
+    r#type: String,
 }
 
-#[derive(Clone, Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 struct WorkerState {
     state: String,
     worker_id: String,
@@ -69,7 +69,7 @@ struct WorkerState {
     trace: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct TaskStatus {
     id: u32,
     #[serde(flatten)]
@@ -83,7 +83,7 @@ enum Connectors {
     Expanded(BTreeMap<String, Expanded>),
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct Expanded {
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<ConnectorStatus>,
@@ -170,12 +170,13 @@ fn list(call: &mut Call, (): ()) -> Result<Connectors> {
         return Ok(Connectors::Names(all.iter().map(|served| served.name.clone()).collect()));
     }
     let wants = |part| call.query("expand").any(|asked| asked == part);
-    let expand = |served: &std::sync::Arc<Served>| {
-        let (status, info) =
-            (wants("status").then(|| status(served)), wants("info").then(|| info(served)).transpose()?);
-        Ok((served.name.clone(), Expanded { status, info }))
+    let expand = |served: &Served| {
+        Ok(Expanded {
+            status: wants("status").then(|| status(served)),
+            info: wants("info").then(|| info(served)).transpose()?,
+        })
     };
-    all.iter().map(expand).collect::<Result<_>>().map(Connectors::Expanded)
+    call.each_pipeline(expand, |all: BTreeMap<_, _>| all.into_iter().collect()).map(Connectors::Expanded)
 }
 
 fn create(call: &mut Call, Json(request): Json<CreateConnector>) -> Result<ConnectorInfo> {
@@ -224,11 +225,16 @@ fn config(served: &Served) -> Result<Flat> {
 }
 
 fn task_ids(served: &Served) -> Vec<TaskId> {
-    Vec::from_iter((served.target() != Target::Stopped).then(|| TaskId { connector: served.name.clone(), task: 0 }))
+    served.status().tasks.iter().map(|task| TaskId { connector: served.name.clone(), task: task.id }).collect()
 }
 
 fn info(served: &Served) -> Result<ConnectorInfo> {
-    Ok(ConnectorInfo { name: served.name.clone(), config: config(served)?, tasks: task_ids(served), r#type: "sink" })
+    Ok(ConnectorInfo {
+        name: served.name.clone(),
+        config: config(served)?,
+        tasks: task_ids(served),
+        r#type: "sink".into(),
+    })
 }
 
 fn tasks(served: &Served) -> Result<Vec<TaskInfo>> {
@@ -237,22 +243,31 @@ fn tasks(served: &Served) -> Result<Vec<TaskInfo>> {
 
 fn status(served: &Served) -> ConnectorStatus {
     let status = served.status();
-    let state = WorkerState {
-        state: if status.state == State::Starting { "UNASSIGNED".into() } else { status.state.to_string() },
-        worker_id: served.address().to_string(),
-        version: if let [only] = &status.operators[..] { &only.plugin.version } else { env!("CARGO_PKG_VERSION") }
-            .to_owned(),
-        trace: status.error,
+    let version = if let [only] = &status.operators[..] { &only.plugin.version } else { env!("CARGO_PKG_VERSION") };
+    let worker = |state: State, host: Option<&str>, trace: Option<String>| WorkerState {
+        state: if state == State::Starting { "UNASSIGNED".into() } else { state.to_string() },
+        worker_id: host
+            .and_then(|url| url.split_once("://"))
+            .map_or_else(|| served.address().to_string(), |own| own.1.into()),
+        version: version.to_owned(),
+        trace,
     };
-    let tasks = Vec::from_iter((status.state != State::Stopped).then(|| TaskStatus { id: 0, state: state.clone() }));
-    ConnectorStatus { name: status.name, connector: state, tasks, r#type: "sink" }
+    let task = |own: &serve::TaskStatus| TaskStatus {
+        id: own.id,
+        state: worker(own.state, own.host.as_deref(), own.error.clone()),
+    };
+    let (lead, tasks) =
+        (status.tasks.first().and_then(|task| task.host.as_deref()), status.tasks.iter().map(task).collect());
+    let state = worker(status.state, lead, status.error);
+    ConnectorStatus { name: status.name, connector: state, tasks, r#type: "sink".into() }
 }
 
 fn task_status(call: &Call) -> Result<TaskStatus> {
-    let task = status(&*call.pipeline()?).tasks.pop().filter(|task| call.part("task").parse() == Ok(task.id));
-    Ok(task.ok_or_else(|| {
-        Refusal::NotFound("there is no such task: a connector has the task 0, unless it is stopped".into())
-    })?)
+    let task = status(&*call.pipeline()?).tasks.into_iter().find(|task| call.part("task").parse() == Ok(task.id));
+    let unknown = || {
+        Refusal::NotFound("there is no such task: they are numbered from 0, and a stopped connector has none".into())
+    };
+    Ok(task.ok_or_else(unknown)?)
 }
 
 fn restart(call: &mut Call, (): ()) -> Result<Option<ConnectorStatus>> {

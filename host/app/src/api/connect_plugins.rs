@@ -25,7 +25,7 @@ type Key = (&'static str, &'static str, Option<&'static str>, &'static str);
 const COMMON: [Key; 12] = [
     ("name", "STRING", None, "Offsets and state belong to the name."),
     (CLASS, "STRING", None, "A plugin's name, or `pipeline` for any number of operators."),
-    ("tasks.max", "INT", Some("1"), "The most tasks to run. One task uses every core."),
+    ("tasks.max", "INT", Some("1"), "The most tasks to run in a cluster. One task uses every core."),
     ("topics", "LIST", Some(""), "The topics to read."),
     ("topics.regex", "STRING", Some(""), "A pattern for the topics to read, in place of `topics`."),
     ("source.start", "STRING", Some("earliest"), "Or latest, group:NAME, or a time. For the first start only."),

@@ -3,6 +3,7 @@
 mod connect;
 mod connect_offsets;
 mod connect_plugins;
+mod forward;
 mod insight;
 mod page;
 pub mod pipelines;
@@ -37,7 +38,7 @@ pub fn router(supervisor: Arc<Supervisor>) -> Router {
     let probes = probes::router(
         move || surroundings.is_closing().then_some("The host is stopping."),
         move || {
-            metrics::render(&supervisor.surroundings.host.library, supervisor.all().iter().map(|own| own.metrics()))
+            metrics::render(&supervisor.surroundings.host.library, supervisor.own().iter().map(|own| own.metrics()))
         },
     );
     routes.finish().merge(probes).merge(page::router())

@@ -1,11 +1,13 @@
 //! Weir's own calls, which the CLI uses.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use axum::Json;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
-use weir_core::checkpoint::CheckpointId;
+use weir_core::{assignment::Assignment, checkpoint::CheckpointId};
 
 use super::{
     Refusal,
@@ -74,9 +76,24 @@ pub struct SetState {
     pub ways_past: WaysPast,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct ClusterStatus {
+    /// By their URLs.
+    hosts: Vec<String>,
+    /// By pipeline, the host of each task.
+    tasks: BTreeMap<String, Vec<String>>,
+}
+
 pub fn add(routes: &mut Routes) {
     routes.add("GET /pipelines", &[200], "Every pipeline's status", |call, ()| {
-        Ok(call.supervisor.all().iter().map(|served| served.status()).collect::<Vec<_>>())
+        let named = |all: Vec<PipelineStatus>| all.into_iter().map(|status| (status.name.clone(), status)).collect();
+        Ok(Vec::from_iter(call.each_pipeline(|served| Ok(served.status()), named)?.into_values()))
+    });
+    routes.add("GET /cluster", &[200], "The cluster's hosts, and which is to run each task", |call, ()| {
+        let alone = || Refusal::NotFound("this host is in no cluster".into());
+        let Assignment { hosts, tasks } =
+            Assignment::clone(&call.supervisor.surroundings.cluster().ok_or_else(alone)?.assignment());
+        Ok(ClusterStatus { hosts, tasks })
     });
     routes.add("GET /pipelines/{name}", &[200], "A pipeline's status", |call, ()| Ok(call.pipeline()?.full_status()));
     routes.add("PUT /pipelines/{name}", &[200], "Create a pipeline from a file, or upgrade it to that file", apply);
@@ -156,6 +173,7 @@ fn upload(call: &mut Call, Wasm(binary): Wasm) -> Result<Plugin> {
     static TURN: Semaphore = Semaphore::const_new(1);
     let _turn = TURN.try_acquire().map_err(|_| Refusal::Busy("another upload is being compiled"))?;
     let plugin = call.supervisor.surroundings.host.library.install(call.part("plugin"), binary.into())?;
+    call.supervisor.surroundings.cluster().map(|cluster| cluster.share_plugin(&plugin)).transpose()?;
     call.note = plugin.pin.to_string();
     Ok(Plugin::from(&plugin.pin))
 }

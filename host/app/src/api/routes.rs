@@ -1,6 +1,10 @@
 //! Declares each call once, for both the router and the OpenAPI document.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use axum::{
@@ -18,7 +22,7 @@ use tokio::sync::Semaphore;
 use weir_core::pipeline::is_plain_name;
 use weir_io::Fault;
 
-use super::Refusal;
+use super::{Refusal, forward};
 use crate::{
     files::Explained,
     http::{Caller, Error},
@@ -34,6 +38,7 @@ static ROOM: Semaphore = Semaphore::const_new(128);
 pub struct Call {
     pub supervisor: Arc<Supervisor>,
     pub caller: Caller,
+    head: Parts,
     path: HashMap<String, String>,
     query: Vec<(String, String)>,
     /// Of the reply. It starts as the first that the route declares.
@@ -54,6 +59,29 @@ impl Call {
         self.path.insert("name".into(), pipeline);
     }
 
+    pub(super) fn pipeline_name(&self) -> Option<&str> {
+        self.path.get("name").map(|name| &**name)
+    }
+
+    /// Something of every pipeline, by name. In a cluster it is each lead's word, which `items` takes from its reply to
+    /// the same call.
+    pub fn each_pipeline<T, Reply: DeserializeOwned + Send>(
+        &self,
+        view: impl Fn(&Served) -> Result<T>,
+        items: impl Fn(Reply) -> Vec<(String, T)>,
+    ) -> Result<BTreeMap<String, T>> {
+        let (supervisor, is_forwarded) = (&self.supervisor, forward::is_forwarded(&self.head));
+        let others =
+            supervisor.surroundings.cluster().filter(|_| !is_forwarded).map(|own| forward::gather(own, &self.head));
+        let mut all: BTreeMap<_, _> = others.into_iter().flatten().flat_map(items).collect();
+        for served in if is_forwarded { supervisor.own() } else { supervisor.all() } {
+            if !all.contains_key(&served.name) {
+                all.insert(served.name.clone(), view(&served)?);
+            }
+        }
+        Ok(all)
+    }
+
     pub fn pipeline(&self) -> Result<Arc<Served>> {
         self.supervisor.get(self.part("name"))
     }
@@ -71,7 +99,8 @@ impl Call {
         }
     }
 
-    fn audit(&self, head: &Parts, status: StatusCode) {
+    fn audit(&self, status: StatusCode) {
+        let head = &self.head;
         let pipeline = self.path.get("name").filter(|name| is_plain_name(name));
         let (user, from) = (self.caller.name.as_deref().unwrap_or("anonymous"), self.caller.address.ip());
         let note = if self.note.is_empty() { String::new() } else { format!(" ({:.2000})", self.note) };
@@ -214,7 +243,8 @@ async fn answer<I: Input, O: Serialize + 'static>(
     let (mut head, body) = request.into_parts();
     let Path(path) = parts.map_err(|_| Error::new(400, "the path is not UTF-8"))?;
     if !head.method.is_safe() && supervisor.surroundings.is_closing() {
-        return Err(Error::new(503, "the host is stopping"));
+        let status = if forward::is_forwarded(&head) { forward::NOT_HERE.as_u16() } else { 503 };
+        return Err(Error::new(status, "the host is stopping"));
     }
     let room = ROOM.try_acquire().map_err(|_| Error::new(429, "too many calls are being served"))?;
     let too_large = || {
@@ -227,14 +257,19 @@ async fn answer<I: Input, O: Serialize + 'static>(
     let body = body.map_err(|_| Error::new(408, "the body took too long"))?.map_err(|_| too_large())?;
     let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
     let caller = head.extensions.remove().expect("the guard has let it in");
-    let mut call = Call { supervisor, caller, path, query, status, location: None, note: String::new() };
+    let mut call = Call { supervisor, caller, head, path, query, status, location: None, note: String::new() };
     // This runs to its end even if the caller hangs up, so each change is logged.
     let handled = tokio::task::spawn_blocking(move || {
         let _room = room;
-        let reply = I::read(body).and_then(|input| Ok(serde_json::to_vec(&handler(&mut call, input)?)?));
-        let response = reply.map_or_else(|failure| refusal(failure).into_response(), |reply| call.respond(reply));
-        if !head.method.is_safe() {
-            call.audit(&head, response.status());
+        let cluster = call.supervisor.surroundings.cluster();
+        let elsewhere = cluster.map_or(Ok(None), |cluster| forward::elsewhere(&call, cluster, &call.head, &body));
+        let response = elsewhere.transpose().unwrap_or_else(|| {
+            let reply = serde_json::to_vec(&handler(&mut call, I::read(body)?)?)?;
+            Ok(call.respond(reply))
+        });
+        let response = response.unwrap_or_else(|failure| refusal(failure).into_response());
+        if !call.head.method.is_safe() {
+            call.audit(response.status());
         }
         response
     });

@@ -11,7 +11,7 @@ use super::{or_dash, printable, table};
 use crate::{
     admin::Plugin,
     client::{ClientFlags, name},
-    serve::PipelineStatus,
+    serve::{PipelineStatus, TaskStatus},
     settings::Settings,
     watch::{Activity, Stage},
 };
@@ -80,6 +80,20 @@ fn describe(status: &PipelineStatus, out: &mut dyn Write) -> io::Result<()> {
             operator.state_bytes.filter(|&bytes| bytes > 0).map(|bytes| format!(", {} of state", ByteSize(bytes)));
         let counters = crate::summary::counters(&operator.counters);
         writeln!(out, "  {}: {}{}{counters}", operator.id, plugin(&operator.plugin), state.unwrap_or_default())?;
+    }
+    if status.tasks.len() > 1 || status.tasks.iter().any(|task| task.host.is_some()) {
+        let row = |task: &TaskStatus| {
+            let state = or_dash(task.state_bytes.map(ByteSize));
+            [
+                task.id.to_string(),
+                or_dash(task.host.as_deref().map(printable)),
+                task.state.to_string(),
+                or_dash(task.lag),
+                state,
+            ]
+        };
+        writeln!(out)?;
+        table(out, ["TASK", "HOST", "STATE", "LAG", "STORED"], 3, status.tasks.iter().map(row))?;
     }
     status.activity.iter().try_for_each(|activity| describe_activity(activity, out))?;
     notes(status).iter().try_for_each(|note| writeln!(out, "\n{note}"))

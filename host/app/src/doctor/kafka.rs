@@ -38,7 +38,7 @@ pub fn examine(host: &Host, file: Option<&PipelineFile>) -> Vec<Finding> {
     let pipeline = file.map(|file| &file.pipeline);
     let name = pipeline.map_or("doctor", |pipeline| &pipeline.name);
     let group = pipeline.map_or_else(|| default_mirror_group(name), |pipeline| pipeline.source.mirror_group.clone());
-    let reached = Cluster::connect(&host.kafka, &group).and_then(|cluster| Ok((cluster.brokers()?, cluster)));
+    let reached = Cluster::connect(&host.kafka, &group).and_then(|cluster| Ok((cluster.brokers()?.len(), cluster)));
     let (brokers, cluster) = match reached {
         Ok(reached) => reached,
         Err(fault) => return vec![Finding::of("kafka", Err(fault), CONNECTING)],

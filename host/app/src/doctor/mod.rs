@@ -89,7 +89,7 @@ const REDIS_REMEDIES: Remedies = &[
 fn redis(host: &Host, file: Option<&PipelineFile>) -> Vec<Finding> {
     // The user's rights may be to one pipeline's keys, so these begin as those do.
     let name = format!("{}}}:{OWN_NAME}-{}", file.map_or(OWN_NAME, |file| &file.pipeline.name), std::process::id());
-    let (ledger, id) = (RedisLedger::new(host.redis.clone(), &name), CheckpointId { generation: 1, sequence: 1 });
+    let (ledger, id) = (RedisLedger::new(host.redis.clone(), &name, None), CheckpointId { generation: 1, sequence: 1 });
     let checkpoint = Some(Recorded { id, manifest_sha256: String::new(), offsets_sha256: String::new() });
     let state = InRedis { checkpoint, offsets: [("topic:0".into(), "0".into())].into() };
     let tried = host.wait(async {

@@ -17,14 +17,16 @@ pub const CLASS: &str = "connector.class";
 pub const ANY_OPERATORS: &str = "pipeline";
 
 /// Connect's names for keys of the file.
-const RENAMED: [(&str, [&str; 2]); 5] = [
+const RENAMED: [(&str, [&str; 2]); 6] = [
+    ("tasks.max", ["tasks", "max"]),
     ("topics", ["source", "topics"]),
     ("topics.regex", ["source", "topics_regex"]),
     ("errors.tolerance", ["dead_letters", "tolerate"]),
     ("errors.deadletterqueue.topic.name", ["dead_letters", "topic"]),
     ("errors.deadletterqueue.topic.replication.factor", ["dead_letters", "replication_factor"]),
 ];
-const FILE_KEYS: [&str; 7] = ["source", "tables", "sinks", "emit_from", "dead_letters", "checkpoint", "shards"];
+const FILE_KEYS: [&str; 8] =
+    ["source", "tables", "sinks", "emit_from", "dead_letters", "checkpoint", "shards", "tasks"];
 const OPERATOR_KEYS: [&str; 4] = ["id", "key", "limits", "config"];
 /// The first names of Connect's keys that Weir has no use for.
 const UNSUPPORTED: [&str; 9] =
@@ -67,7 +69,8 @@ pub fn to_tree(config: &Flat) -> Result<Value, BadKey> {
                 continue;
             }
             first
-                if UNSUPPORTED.contains(&first) && path.len() > 1 || ["transforms", "predicates"].contains(&first) =>
+                if UNSUPPORTED.contains(&first) && path.len() > 1 && key != "tasks.max"
+                    || ["transforms", "predicates"].contains(&first) =>
             {
                 return Err(bad(key, "Weir does not have this key of Connect's"));
             }
@@ -110,7 +113,11 @@ fn connects_own(config: &Flat, key: &str, text: &str) -> Option<Meaning> {
     let flag = if is(key, "true") || is(key, "false") { Ok(None) } else { Err("expected true or false") };
     let converter = text.rsplit('.').next().unwrap_or_default();
     Some(match key {
-        "tasks.max" => text.parse::<std::num::NonZeroU32>().map(|_| None).or(Err("expected a number above zero")),
+        "tasks.max" => match text.parse::<u32>() {
+            Ok(2..) => return None,
+            Ok(1) => Ok(None),
+            _ => Err("expected a number above zero"),
+        },
         // They are for a step that may succeed if it is tried again. Weir has none but outages, which it waits out.
         "errors.retry.timeout" | "errors.retry.delay.max.ms" => {
             text.parse::<i64>().map(|_| None).or(Err("expected milliseconds"))

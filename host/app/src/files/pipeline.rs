@@ -9,11 +9,12 @@ use weir_core::{
     format::{Format, Side},
     pipeline::{
         self, ANY_TOPIC, Cache, DeadLetters, ForeignOffsets, LONGEST_TOPIC, Limits, Logged, Mistake, Operator,
-        Pipeline, Source, Start, Table, TimeRules, Tolerance, Topic,
+        Partitioner, Partitioning, Pipeline, Source, Start, Table, Tasks, TimeRules, Tolerance, Topic,
     },
     plugin::split_reference,
     sink::Sink,
     spelling,
+    tasks::MOST_TASKS,
 };
 use weir_wit::{
     Cell,
@@ -30,8 +31,8 @@ const LONGEST_RETRY: Millis = 60_000;
 /// It leaves room in the topics that are named after it.
 const LONGEST_NAME: usize = 200;
 
-const KEYS: [&str; 9] =
-    ["name", "source", "tables", "operators", "sinks", "emit_from", "dead_letters", "checkpoint", "shards"];
+const KEYS: [&str; 10] =
+    ["name", "source", "tables", "operators", "sinks", "emit_from", "dead_letters", "checkpoint", "shards", "tasks"];
 
 pub fn name(root: Setting) -> Result<String> {
     root.keys(&KEYS)?.required("name", |name| identifier(&name, LONGEST_NAME))
@@ -64,11 +65,12 @@ pub fn read(root: Setting, document: &Document) -> Result<Pipeline> {
             })?
             .flatten()
             .map_or_else(|| default_interval(&sinks), Ok)?,
-        shards: file.or("shards", 32, |shards| {
-            let expected = format!("a number from 1 to {MAX_SHARDS}");
-            Some(shards.parse(&expected)?)
-                .filter(|count| (1..=MAX_SHARDS).contains(count))
-                .ok_or_else(|| shards.expected(&expected))
+        shards: file.or("shards", 32, |shards| count(&shards, MAX_SHARDS))?,
+        tasks: file.or("tasks", Tasks::Exactly(1), |tasks| match tasks.value.is_object() {
+            true => {
+                tasks.keys(&["max"])?.required("max", |most| Ok(Tasks::AtMost(count(&most, u32::MAX)?.min(MOST_TASKS))))
+            }
+            false => count(&tasks, MOST_TASKS).map(Tasks::Exactly),
         })?,
         name,
         source,
@@ -77,6 +79,21 @@ pub fn read(root: Setting, document: &Document) -> Result<Pipeline> {
     };
     check_whole(&pipeline)?;
     Ok(pipeline)
+}
+
+fn count(setting: &Setting, most: u32) -> Result<u32> {
+    let expected = format!("a number from 1 to {most}");
+    Some(setting.parse(&expected)?)
+        .filter(|count| (1..=most).contains(count))
+        .ok_or_else(|| setting.expected(&expected))
+}
+
+fn partitioned_by(setting: Setting) -> Result<(Field, Partitioning)> {
+    let keys = setting.keys(&["key", "partitions", "partitioner"])?;
+    let names = [("murmur2", Partitioner::Murmur2), ("crc32", Partitioner::Crc32)];
+    let partitioner = keys.or("partitioner", Partitioner::Murmur2, |name| name.choice("partitioner", &names))?;
+    let partitions = keys.required("partitions", |partitions| count(&partitions, i32::MAX as u32))? as i32;
+    Ok((keys.required("key", field)?, Partitioning { partitions, partitioner }))
 }
 
 fn default_interval(sinks: &[Sink]) -> Result<Duration> {
@@ -180,8 +197,9 @@ fn per_topic<T: Clone>(
 
 fn source(setting: Setting, name: &str, document: &Document) -> Result<Source> {
     let path = setting.path.clone();
-    let keys =
-        setting.keys(&[&["topics", "topics_regex", "start", "time", "mirror_group"], &formats::KEYS[..]].concat())?;
+    let keys = setting.keys(
+        &[&["topics", "topics_regex", "start", "time", "mirror_group", "partitioned_by"], &formats::KEYS[..]].concat(),
+    )?;
     let pattern = keys.optional("topics_regex", |pattern| {
         pattern.text()?.trim().parse().map_err(|why| pattern.mistake(format!("it is no regular expression: {why}")))
     })?;
@@ -238,6 +256,13 @@ fn source(setting: Setting, name: &str, document: &Document) -> Result<Source> {
         mirror_group: keys
             .or("mirror_group", pipeline::default_mirror_group(name), |group| group_name(&group, &group.text()?))?,
         names_time: times.is_some(),
+        partitioned_by: keys.optional("partitioned_by", |setting| match (&pattern, topics.len()) {
+            (None, 1) => partitioned_by(setting),
+            _ => {
+                Err(setting
+                    .mistake("it is for a source of one topic, since a key's records must all be in one partition"))
+            }
+        })?,
         topics,
         pattern,
     })

@@ -113,6 +113,23 @@ impl Server {
         format!("{}://{}", self.scheme(), SocketAddr::new(ip, self.address.port()))
     }
 
+    /// For other hosts.
+    pub fn advertised(&self, given: Option<&str>) -> Result<String> {
+        let Some(given) = given.map(str::trim) else {
+            let problem = "other hosts cannot tell this one's address from --listen: give it with --advertise";
+            return (!self.address.ip().is_unspecified()).then(|| self.url()).context(problem);
+        };
+        let text = if given.contains("://") { given.to_owned() } else { format!("{}://{given}", self.scheme()) };
+        let is_bare = |url: &url::Url| {
+            ["http", "https"].contains(&url.scheme()) && url.path() == "/" && url.username().is_empty()
+        };
+        let url = url::Url::parse(&text)
+            .ok()
+            .filter(is_bare)
+            .context("--advertise takes HOST:PORT, or a URL with no path")?;
+        Ok(url.origin().ascii_serialization())
+    }
+
     /// Serves until the process ends, on a thread of its own, so that no pipeline's I/O holds an answer up.
     pub fn start(self, router: Router) -> Result<()> {
         let (scheme, Self { listener, address, tls, users }) = (self.scheme(), self);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_core::plugin::Pins;
+use weir_core::{pipeline::Tasks, plugin::Pins};
 use weir_engine::{
     Error, Plan, Stored,
     run::{self, Handle, Options, Upgrade, Upgraded},
@@ -158,7 +158,7 @@ impl Served {
         change: Change,
         define: impl FnOnce(&Definition) -> Result<Definition>,
     ) -> Result<Changed> {
-        let turn = self.turn()?;
+        let (_changing, turn) = (self.begin_change()?, self.turn()?);
         let changed = self.change_to(&turn, define(&self.entry().latest().definition)?, change);
         drop(turn);
         self.await_change(changed?)
@@ -166,7 +166,7 @@ impl Served {
 
     /// Swaps the previous version onto today's state, or with `replay` goes back to its last checkpoint.
     pub fn roll_back(self: &Arc<Self>, replay: bool, mut change: Change) -> Result<Changed> {
-        let (turn, entry) = (self.turn()?, self.entry());
+        let (_changing, turn, entry) = (self.begin_change()?, self.turn()?, self.entry());
         let version = entry.fallback().cloned().context("the pipeline has had no earlier version on this host")?;
         // What has not passed its trial has committed nothing, so there is nothing to repeat.
         if replay && entry.pending.is_empty() {
@@ -310,6 +310,10 @@ fn review_state(
     let options = change.options(kept.clone());
     let plan =
         if change.from_savepoint.is_some() { run::check } else { run::plan }(stored.host, &file.pipeline, &options)?;
+    if file.pipeline.tasks != Tasks::Exactly(1) || file.pipeline.source.partitioned_by.is_some() {
+        let cluster = stored.connect()?;
+        plan.tasks(stored.host, &cluster.extents(&cluster.source_topics(&file.pipeline)?)?)?;
+    }
     let dropped = match (status.plan.filter(|_| !status.on_trial), checkpoint) {
         (Some(running), _) => plan.succeed(&running, &change.drop_state)?,
         (None, Some(checkpoint)) => plan.inherit(&checkpoint, &change.drop_state)?.1,

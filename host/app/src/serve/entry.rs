@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_core::plugin::Pins;
+use weir_core::{checkpoint::decode, plugin::Pins};
 use weir_engine::{Plan, run::Options};
 
 use crate::files::Definition;
@@ -68,9 +68,20 @@ impl Entry {
         Self { format: ENTRY_FORMAT, target, current: None, pending: vec![first], previous: None, failed_upgrade: None }
     }
 
+    pub fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
+        let entry: Self = decode(bytes, ENTRY_FORMAT)?;
+        anyhow::ensure!(entry.current.is_some() || !entry.pending.is_empty(), "it has no version");
+        Ok(entry)
+    }
+
+    /// The latest first.
+    pub fn versions(&self) -> impl Iterator<Item = &Version> {
+        self.pending.iter().rev().map(|pending| &pending.version).chain(&self.current).chain(&self.previous)
+    }
+
     /// The version to run.
     pub fn latest(&self) -> &Version {
-        self.pending.last().map(|pending| &pending.version).or(self.current.as_ref()).expect("an entry has a version")
+        self.versions().next().expect("an entry has a version")
     }
 
     /// The version before it.

@@ -4,6 +4,7 @@
 
 mod address;
 mod change;
+mod cluster;
 mod entry;
 mod registry;
 mod review;
@@ -23,11 +24,13 @@ use std::{
 pub use address::Address;
 use anyhow::{Context, Result};
 pub use change::{Change, Changed, Outcome, Plugins};
+pub use cluster::Cluster;
+use cluster::Duties;
 use entry::Entry;
 pub use entry::Target;
 pub use registry::Registry;
 pub use served::{Served, WaysPast};
-pub use status::{PipelineStatus, State};
+pub use status::{PipelineStatus, State, TaskStatus};
 use weir_core::spelling;
 use weir_engine::{Host, lock};
 
@@ -44,21 +47,45 @@ pub struct Supervisor {
     pipelines: Mutex<BTreeMap<String, Arc<Served>>>,
     /// Held while one is stored and started, which must not hold up those who only look.
     adding: Mutex<()>,
+    duties: Duties,
+}
+
+/// Where the pipelines' entries are kept.
+enum Home {
+    Alone { registry: Box<Registry>, _lock: std::fs::File },
+    Cluster(Arc<Cluster>),
 }
 
 /// What all of a host's pipelines share.
 pub struct Surroundings {
     pub host: Host,
     pub address: SocketAddr,
-    registry: Registry,
+    home: Home,
     pub grants: Arc<Grants>,
     is_closing: AtomicBool,
-    _lock: std::fs::File,
 }
 
 impl Surroundings {
     pub fn read(&self, definition: &Definition) -> Result<PipelineFile> {
         PipelineFile::from_definition(definition, Access::Granted(self.grants.clone()))
+    }
+
+    pub fn cluster(&self) -> Option<&Arc<Cluster>> {
+        if let Home::Cluster(cluster) = &self.home { Some(cluster) } else { None }
+    }
+
+    /// Whether the pipeline is this host's to run and to answer for.
+    pub fn leads(&self, name: &str) -> bool {
+        self.cluster().is_none_or(|cluster| cluster.lead_of(name) == cluster.url)
+    }
+
+    /// False if another host has changed the entry. None stands for no pipeline.
+    fn replace(&self, name: &str, old: Option<&Entry>, new: Option<&Entry>) -> Result<bool> {
+        match (&self.home, new) {
+            (Home::Cluster(cluster), _) => cluster.replace(name, old, new),
+            (Home::Alone { registry, .. }, Some(entry)) => registry.write(name, entry).map(|()| true),
+            (Home::Alone { registry, .. }, None) => registry.remove(name).map(|()| true),
+        }
     }
 
     pub fn is_closing(&self) -> bool {
@@ -67,13 +94,19 @@ impl Surroundings {
 }
 
 impl Supervisor {
-    /// Starts the pipelines that the state store's last host had.
-    pub fn start(host: Host, server: &Server, grants: Grants) -> Result<Arc<Self>> {
-        let registry = Registry::of(&host.state, host.workers.io())?;
-        let (_lock, registry) = (Address::of(&host.state)?.lock(&server.url())?, registry.take_over()?);
-        let entries = registry.read_all()?;
+    /// Starts the pipelines that the state store's last host had, or joins a cluster.
+    pub fn start(host: Host, server: &Server, grants: Grants, cluster: Option<&str>) -> Result<Arc<Self>> {
+        let (home, entries) = match cluster.zip(host.member.clone()) {
+            Some((name, url)) => (Home::Cluster(Cluster::join(&host, name, url)?), Vec::new()),
+            None => {
+                let registry = Registry::of(&host.state, host.workers.io())?;
+                let (_lock, registry) = (Address::of(&host.state)?.lock(&server.url())?, registry.take_over()?);
+                let entries = registry.read_all()?;
+                (Home::Alone { registry: registry.into(), _lock }, entries)
+            }
+        };
         let (address, grants, is_closing) = (server.address, Arc::new(grants), AtomicBool::new(false));
-        let surroundings = Arc::new(Surroundings { host, address, registry, grants, is_closing, _lock });
+        let surroundings = Arc::new(Surroundings { host, address, home, grants, is_closing });
         let mut pipelines = BTreeMap::new();
         for (name, entry) in entries {
             match entry {
@@ -81,7 +114,9 @@ impl Supervisor {
                 Err(error) => tracing::error!("{name} is left out until it is applied again: {error:#}"),
             }
         }
-        let supervisor = Arc::new(Self { surroundings, pipelines: Mutex::new(pipelines), adding: Mutex::default() });
+        let (adding, duties) = Default::default();
+        let supervisor = Arc::new(Self { surroundings, pipelines: Mutex::new(pipelines), adding, duties });
+        supervisor.surroundings.cluster().map(|cluster| supervisor.keep_to_duties(cluster)).transpose()?;
         let own = supervisor.clone();
         thread::Builder::new().name("trends".into()).spawn(move || {
             loop {
@@ -94,6 +129,11 @@ impl Supervisor {
 
     pub fn all(&self) -> Vec<Arc<Served>> {
         lock(&self.pipelines).values().cloned().collect()
+    }
+
+    /// Those that this host leads.
+    pub fn own(&self) -> Vec<Arc<Served>> {
+        self.all().into_iter().filter(|served| self.surroundings.leads(&served.name)).collect()
     }
 
     pub fn find(&self, name: &str) -> Option<Arc<Served>> {
@@ -109,16 +149,16 @@ impl Supervisor {
     }
 
     pub fn refuse_if_taken(&self, name: &str) -> Result<()> {
-        match self.find(name) {
-            Some(_) => Err(Refusal::Conflict(format!("the pipeline {name} already exists")).into()),
-            None => Ok(()),
-        }
+        self.find(name).map_or(Ok(()), |_| Err(taken(name)))
     }
 
     fn add(&self, name: &str, entry: Entry) -> Result<Arc<Served>> {
         let _adding = lock(&self.adding);
         self.refuse_if_taken(name)?;
-        self.surroundings.registry.write(name, &entry)?;
+        self.surroundings.replace(name, None, Some(&entry))?.then_some(()).ok_or_else(|| taken(name))?;
+        if let Some(cluster) = self.surroundings.cluster() {
+            return self.catch_up(cluster).and_then(|()| self.get(name));
+        }
         let served = Served::start(name.to_owned(), self.surroundings.clone(), entry)?;
         lock(&self.pipelines).insert(name.to_owned(), served.clone());
         Ok(served)
@@ -135,8 +175,13 @@ impl Supervisor {
     /// Has every pipeline take a last checkpoint, and starts none after that.
     pub fn close(&self) {
         self.surroundings.is_closing.store(true, SeqCst);
+        self.surroundings.cluster().inspect(|cluster| self.hand_over(cluster));
         let all = self.all();
         all.iter().filter_map(|served| served.handle()).for_each(|handle| handle.stop.cancel());
         all.iter().for_each(|served| served.halt());
     }
+}
+
+fn taken(name: &str) -> anyhow::Error {
+    Refusal::Conflict(format!("the pipeline {name} already exists")).into()
 }

@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 use tokio::runtime::Handle;
-use weir_core::{checkpoint::decode, pipeline::is_plain_name};
+use weir_core::pipeline::is_plain_name;
 use weir_io::{OrFault, store::StateStore};
 
-use super::entry::{ENTRY_FORMAT, Entry};
+use super::entry::Entry;
 use crate::api::Refusal;
 
 /// No pipeline can have this name.
@@ -46,14 +46,12 @@ impl Registry {
 
     /// Each pipeline's name, and its entry if that can be read.
     pub fn read_all(&self) -> Result<Vec<(String, Result<Entry>)>> {
-        let read = |bytes: &[u8]| {
-            let entry: Entry = decode(bytes, ENTRY_FORMAT)?;
-            anyhow::ensure!(entry.current.is_some() || !entry.pending.is_empty(), "it has no version");
-            Ok(entry)
-        };
         let with_entry = |name: &str| {
             let bytes = self.io.block_on(self.files.read(&file(name)))?.unwrap_or_default();
-            Ok((name.to_owned(), read(&bytes).with_context(|| format!("{}/{}", self.files.location(), file(name)))))
+            Ok((
+                name.to_owned(),
+                Entry::decode(&bytes).with_context(|| format!("{}/{}", self.files.location(), file(name))),
+            ))
         };
         let files = self.io.block_on(self.files.names())?;
         let names = files.iter().filter_map(|file| file.strip_suffix(".json"));

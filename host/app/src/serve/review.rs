@@ -51,6 +51,7 @@ pub fn differences(old: &Pipeline, old_pins: &Pins, new: &Plan, dropped: &[Strin
         ("emit_from", old.emit_from != pipeline.emit_from),
         ("dead_letters", old.dead_letters != pipeline.dead_letters),
         ("checkpoint", old.checkpoint_interval != pipeline.checkpoint_interval),
+        ("tasks", old.tasks != pipeline.tasks),
         ("shards", old.shards != pipeline.shards),
     ];
     lines.extend(sections.iter().filter(|(_, differs)| *differs).map(|(name, _)| format!("change `{name}`")));

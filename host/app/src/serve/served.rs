@@ -22,7 +22,7 @@ use weir_engine::{
 use weir_io::Fault;
 
 use super::{
-    Surroundings,
+    Cluster, Home, Surroundings,
     entry::{Entry, Pending, Target},
 };
 use crate::{api::Refusal, log::journal, signals::STOP_DEADLINE, watch::Trend};
@@ -56,6 +56,8 @@ pub struct Served {
     editing: Mutex<()>,
     pub(super) trend: Mutex<Trend>,
     turn: Mutex<Turn>,
+    /// Held through a change of version or offsets.
+    changing: Mutex<()>,
     /// None while it is stopped. A failed pipeline keeps its own.
     handle: Mutex<Option<Arc<Handle>>>,
     /// The offsets when its list of active topics was last reset.
@@ -71,12 +73,36 @@ pub(super) struct Turn {
 }
 
 impl Served {
-    pub(super) fn start(name: String, surroundings: Arc<Surroundings>, entry: Entry) -> Result<Arc<Self>> {
+    pub(super) fn new(name: String, surroundings: Arc<Surroundings>, entry: Entry) -> Arc<Self> {
         journal::open(&name);
-        let (entry, (editing, trend, turn, handle, topics_reset_at)) = (Mutex::new(entry), Default::default());
-        let served = Arc::new(Self { name, surroundings, entry, editing, trend, turn, handle, topics_reset_at });
+        let (entry, (editing, trend, turn, changing, handle, topics_reset_at)) =
+            (Mutex::new(entry), Default::default());
+        Arc::new(Self { name, surroundings, entry, editing, trend, turn, changing, handle, topics_reset_at })
+    }
+
+    pub(super) fn start(name: String, surroundings: Arc<Surroundings>, entry: Entry) -> Result<Arc<Self>> {
+        let served = Self::new(name, surroundings, entry);
         served.follow_target(&*served.turn()?)?;
         Ok(served)
+    }
+
+    /// Unless a call is at work on it, which will see to that.
+    pub(super) fn start_if_free(self: &Arc<Self>) -> Result<()> {
+        let turn = self.turn.try_lock().ok().filter(|turn| !turn.is_deleted && self.handle().is_none());
+        turn.map_or(Ok(()), |turn| self.follow_target(&turn))
+    }
+
+    /// Takes in what another host has made of the entry.
+    pub(super) fn refresh(&self, cluster: &Cluster) -> Result<()> {
+        let _editing = lock(&self.editing);
+        let Some(entry) = cluster.entry(&self.name)? else { return Ok(()) };
+        let before = std::mem::replace(&mut *lock(&self.entry), entry).target;
+        match (self.handle().filter(|_| before != self.target()), self.target()) {
+            (Some(handle), Target::Stopped) => handle.stop.cancel(),
+            (Some(handle), target) => handle.set_paused(target == Target::Paused),
+            (None, _) => {}
+        }
+        Ok(())
     }
 
     pub fn stored(&self) -> Result<Stored<'_>> {
@@ -102,20 +128,33 @@ impl Served {
 
     pub(super) fn turn(&self) -> Result<MutexGuard<'_, Turn>> {
         let deleted = || Refusal::NotFound(format!("the pipeline {} has been deleted", self.name));
-        self.surroundings.registry.check_own()?;
+        if let Home::Alone { registry, .. } = &self.surroundings.home {
+            registry.check_own()?;
+        }
         Ok(Some(lock(&self.turn)).filter(|turn| !turn.is_deleted).ok_or_else(deleted)?)
     }
 
+    /// A host by itself takes changes one after another. In a cluster they may come through different hosts, from people
+    /// who do not know of each other, so the second is refused.
+    pub(super) fn begin_change(&self) -> Result<Option<MutexGuard<'_, ()>>> {
+        let busy =
+            || Refusal::Conflict(format!("another change to {} is under way; try again when it is done", self.name));
+        Ok(self.surroundings.cluster().map(|_| self.changing.try_lock().map_err(|_| busy())).transpose()?)
+    }
+
     /// Changes the entry, durably or not at all.
-    pub(super) fn edit<T>(&self, edit: impl FnOnce(&mut Entry) -> T) -> Result<T> {
-        let (_editing, entry) = (lock(&self.editing), self.entry());
-        let mut edited = entry.clone();
-        let result = edit(&mut edited);
-        if edited != entry {
-            self.surroundings.registry.write(&self.name, &edited)?;
-            *lock(&self.entry) = edited;
+    pub(super) fn edit<T>(&self, mut edit: impl FnMut(&mut Entry) -> T) -> Result<T> {
+        let (_editing, mut entry) = (lock(&self.editing), self.entry());
+        loop {
+            let mut edited = entry.clone();
+            let result = edit(&mut edited);
+            if edited == entry || self.surroundings.replace(&self.name, Some(&entry), Some(&edited))? {
+                *lock(&self.entry) = edited;
+                return Ok(result);
+            }
+            let latest = self.surroundings.cluster().map(|cluster| cluster.entry(&self.name)).transpose()?;
+            entry = latest.flatten().with_context(|| format!("the pipeline {} has been deleted", self.name))?;
         }
-        Ok(result)
     }
 
     /// It does not wait for a start or a pause. A failed pipeline is started again only by `Running`.
@@ -145,7 +184,11 @@ impl Served {
     pub(super) fn retire(&self) -> Result<()> {
         let mut turn = self.turn()?;
         self.halt();
-        self.surroundings.registry.remove(&self.name)?;
+        if !self.surroundings.replace(&self.name, Some(&self.entry()), None)? {
+            return Err(
+                Refusal::Conflict(format!("another host has changed {} meanwhile; try again", self.name)).into()
+            );
+        }
         turn.is_deleted = true;
         Ok(())
     }
@@ -160,7 +203,7 @@ impl Served {
 
     /// Stops the pipeline for the change, unless `must_be_stopped` refuses that.
     pub fn change_offsets(self: &Arc<Self>, change: &Change, dry_run: bool, must_be_stopped: bool) -> Result<Effect> {
-        let (mut turn, stored) = (self.turn()?, self.stored()?);
+        let (_changing, mut turn, stored) = (self.begin_change()?, self.turn()?, self.stored()?);
         anyhow::ensure!(
             !must_be_stopped || self.target() == Target::Stopped,
             "offsets can be changed only in the state STOPPED: first PUT /connectors/{}/stop",
@@ -219,7 +262,8 @@ impl Served {
         match (self.target(), self.handle()) {
             (Target::Stopped, _) => self.halt(),
             (target, Some(handle)) => handle.set_paused(target == Target::Paused),
-            (target, None) => self.spawn(turn, target == Target::Paused)?,
+            (target, None) if self.surroundings.leads(&self.name) => self.spawn(turn, target == Target::Paused)?,
+            (_, None) => {}
         }
         Ok(())
     }
@@ -234,7 +278,12 @@ impl Served {
             handle.give_up.cancel();
             ended().await
         });
-        lock(&self.handle).take_if(|own| Arc::ptr_eq(own, &handle));
+        self.forget(&handle);
+    }
+
+    /// Of a run that has ended.
+    pub(super) fn forget(&self, handle: &Arc<Handle>) {
+        lock(&self.handle).take_if(|own| Arc::ptr_eq(own, handle));
     }
 
     fn spawn(self: &Arc<Self>, turn: &Turn, is_paused: bool) -> Result<()> {
@@ -283,6 +332,10 @@ impl Served {
                 handle.enter(Phase::Recovering(format!("{error:#}")));
                 host.wait(handle.stop.run_until_cancelled(async { tokio::time::sleep(pause).await }));
                 pause = BACK_OFF.1.min(pause * 2);
+            } else if is_takeover && self.surroundings.cluster().is_some() {
+                // It is started again if it is still this host's.
+                tracing::info!("another host has taken it over");
+                handle.leave();
             } else if !is_takeover && self.edit(|entry| entry.fall_back(None, format!("{error:#}")))? {
                 tracing::error!("the upgrade failed, and the previous version goes on: {error:#}");
                 handle.enter(Phase::Starting);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use weir_core::{checkpoint::Manifest, plugin::PluginPin, tally::Tally, time};
 use weir_engine::{
     lock,
-    run::{Handle, Phase, Status},
+    run::{self, Handle, Phase, Status},
 };
 
 use super::{Served, Target};
@@ -88,9 +88,24 @@ pub struct PipelineStatus {
     /// Set when that nears what they may use.
     pub memory_warning: Option<String>,
     pub operators: Vec<OperatorStatus>,
+    /// Empty while it is stopped.
+    #[serde(default)]
+    pub tasks: Vec<TaskStatus>,
     /// Only when one pipeline is asked for, and while it is neither stopped nor failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub activity: Option<Activity>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct TaskStatus {
+    pub id: u32,
+    /// In a cluster, the URL of the host that runs it, or that is to.
+    pub host: Option<String>,
+    pub state: State,
+    /// Why it has failed or is restarting.
+    pub error: Option<String>,
+    pub lag: Option<u64>,
+    pub state_bytes: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -163,6 +178,7 @@ impl Served {
             (State::Starting, _) if self.handle().is_some_and(|handle| handle.status().phase == Phase::Ended) => {
                 Some("It was drained, and reads no more.".into())
             }
+            (State::Starting, _) if !self.surroundings.leads(&self.name) => Some("Its host does not answer.".into()),
             (State::Starting, _) => Some("It is restoring its last checkpoint.".into()),
             (State::Running, Some((plan, handle))) => {
                 // In this order, so that the meter is never behind the trend.
@@ -175,6 +191,35 @@ impl Served {
         }
     }
 
+    /// `only` is the one task of a pipeline that is not divided.
+    fn tasks(&self, divided: Vec<run::TaskStatus>, only: TaskStatus) -> Vec<TaskStatus> {
+        let cluster = self.surroundings.cluster();
+        let assigned = |id: u32| cluster?.assignment().tasks.get(&self.name)?.get(id as usize).cloned();
+        let task = |(id, run::TaskStatus { host, phase, lag, state_bytes })| TaskStatus {
+            host: host.or_else(|| assigned(id)),
+            error: if let Phase::Failed(why) | Phase::Recovering(why) = &phase {
+                Some(self.hider()(why.clone()))
+            } else {
+                None
+            },
+            state: match (only.state, State::from(phase)) {
+                (State::Failed, _) => State::Failed,
+                (State::Running, State::Paused) => State::Running,
+                (_, own) => own,
+            },
+            state_bytes: Some(state_bytes),
+            id,
+            lag,
+        };
+        match only.state {
+            State::Stopped => Vec::new(),
+            _ if divided.is_empty() => {
+                vec![TaskStatus { host: cluster.map(|cluster| cluster.lead_of(&self.name)), ..only }]
+            }
+            _ => (0..).zip(divided).map(task).collect(),
+        }
+    }
+
     pub fn status(&self) -> PipelineStatus {
         let (entry, handle, moving, state) = (self.entry(), self.handle(), self.moving_handle(), self.state());
         let readings = moving.as_ref().map(|handle| handle.meter.read());
@@ -182,7 +227,7 @@ impl Served {
         let waiting: Vec<_> =
             waits.chain(moving.iter().flat_map(|handle| handle.outages())).map(self.hider()).collect();
         let rate = |count: fn(&Tally) -> u64| self.trend().rate(|readings| count(&readings.tally) as f64);
-        let Status { plan, checkpoint, .. } = handle.as_ref().map(|handle| handle.status()).unwrap_or_default();
+        let Status { plan, checkpoint, tasks, .. } = handle.as_ref().map(|handle| handle.status()).unwrap_or_default();
         let tally = handle.as_ref().map(|handle| handle.tally()).unwrap_or_default();
         let pins: Vec<(String, PluginPin)> = match plan {
             Some(plan) => {
@@ -204,16 +249,20 @@ impl Served {
             }
         };
         let memory = self.surroundings.host.library.memory(&self.name);
+        let (error, lag) = (self.trouble(), readings.filter(|_| checkpoint.is_some()).map(|readings| readings.lag()));
+        let state_bytes = checkpoint.as_ref().map(|(last, _)| last.operators.iter().map(|own| own.bytes()).sum());
+        let only = TaskStatus { id: 0, host: None, state, error: error.clone(), lag, state_bytes };
         PipelineStatus {
+            tasks: self.tasks(tasks.unwrap_or_default(), only),
             memory_bytes: memory.used,
             memory_warning: memory.warning(),
             name: self.name.clone(),
             state,
             target: entry.target,
-            error: self.trouble(),
+            error,
             why_no_output: self.why_no_output(state, moving.as_deref()).filter(|_| waiting.is_empty()),
             waiting,
-            lag: readings.filter(|_| checkpoint.is_some()).map(|readings| readings.lag()),
+            lag,
             rate_read: rate(|tally| tally.read),
             rate_written: rate(|tally| tally.written),
             activity: None,

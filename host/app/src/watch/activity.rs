@@ -75,7 +75,7 @@ impl Activity {
     pub fn of(plan: &Plan, meter: &Meter, trend: &Trend) -> Self {
         let readings = meter.read();
         let partition = |own: &PartitionReading| PartitionActivity {
-            topic: own.topic.to_string(),
+            topic: own.topic.clone(),
             partition: own.number,
             position: own.committed.0,
             read: own.read.0,

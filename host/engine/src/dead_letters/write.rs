@@ -17,7 +17,7 @@ pub fn write(
     writer: &mut dyn Writer,
     topic: usize,
     destination: &Destination,
-    plan: &Plan,
+    (plan, task): (&Plan, u32),
     batch: &Batch,
     dead: &DeadLetter,
 ) -> Result<()> {
@@ -25,7 +25,7 @@ pub fn write(
     let earlier = batch.earlier_envelope(dead.record);
     let (own_key, own_headers) = earlier.unwrap_or((record.key, record.headers));
     let (key, value) = (arena.bytes(own_key), arena.bytes(record.original));
-    let notes = notes(plan, batch, dead);
+    let notes = notes(plan, task, batch, dead);
     let headers = |edited: Option<_>| {
         let notes = notes.iter().filter_map(|(name, value)| Some((name.as_bytes(), Some(value.as_ref()?.as_bytes()))));
         let envelope = earlier.and(edited).into_iter().flat_map(|_| [(KEY, record.key), (HEADERS, record.headers)]);
@@ -63,7 +63,7 @@ pub fn write(
 }
 
 /// The headers that are text. One with no value is left out.
-fn notes(plan: &Plan, batch: &Batch, dead: &DeadLetter) -> [(&'static str, Option<String>); 17] {
+fn notes(plan: &Plan, task: u32, batch: &Batch, dead: &DeadLetter) -> [(&'static str, Option<String>); 17] {
     let (record, back) = (&batch.records[dead.record as usize], batch.returns.get(dead.record as usize));
     let operator = |index: u16| &plan.operators[usize::from(index)].spec;
     let (stage, class, rejecter, reached) = match dead.stage {
@@ -82,7 +82,7 @@ fn notes(plan: &Plan, batch: &Batch, dead: &DeadLetter) -> [(&'static str, Optio
         (ORIGIN[1], origin.map(|(partition, _)| partition.number.to_string())),
         (ORIGIN[2], origin.map(|(_, offset)| offset.to_string())),
         (PIPELINE, Some(plan.pipeline.name.clone())),
-        ("__connect.errors.task.id", Some("0".into())),
+        ("__connect.errors.task.id", Some(task.to_string())),
         (STAGE, Some(stage.into())),
         ("__connect.errors.class.name", Some(class.into())),
         ("__connect.errors.exception.class.name", Some(dead.reason.clone())),

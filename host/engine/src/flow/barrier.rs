@@ -14,7 +14,7 @@ use weir_core::{chain::Chain, checkpoint::OperatorState};
 use weir_io::store::StateWriter;
 
 use super::{
-    Flow, Setting, Standby, Standbys, Version,
+    Flow, Setting, Snapshot, Standby, Standbys, Version,
     relay::{Lease, Relay},
     shard::Shard,
     snapshots::Snapshotter,
@@ -144,9 +144,14 @@ impl<M: Send + 'static> Flow<'_, M> {
     /// Sends the barrier out once the snapshots are in.
     fn gather(&mut self, mark: M, snapshots: Vec<Snapshots>) {
         let (mut clock, mut exit, setting) = (self.watermarks.lease(), self.exit.lease(), self.setting.clone());
+        let cuts: Vec<_> = self.clocks.iter_mut().map(Relay::lease).collect();
         let gather = async move {
-            let watermarks = clock.hold().await.clone();
+            let (watermarks, mut clocks) = (clock.hold().await.clone(), Vec::new());
             clock.pass();
+            for mut clock in cuts {
+                clocks.push(clock.hold().await.clone());
+                clock.pass();
+            }
             let mut operators = Vec::new();
             for (operator, snapshots) in setting.version.plan.operators.iter().zip(snapshots) {
                 let mut shards = BTreeMap::new();
@@ -157,7 +162,10 @@ impl<M: Send + 'static> Flow<'_, M> {
                 let (id, plugin) = (operator.spec.id.clone(), operator.plugin.pin.clone());
                 operators.push(OperatorState { id, plugin, meaning: operator.meaning.clone(), shards });
             }
-            exit.hold().await.barrier(&setting, mark, watermarks, operators).await;
+            exit.hold()
+                .await
+                .barrier(&setting, mark, Snapshot { watermarks, clocks, probation: None, operators })
+                .await;
             exit.pass();
             Ok(())
         };

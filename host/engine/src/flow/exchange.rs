@@ -1,6 +1,7 @@
 //! Routes a batch's rows to shards. Only the columns that a plugin reads are copied; records stay put.
 
-use weir_core::batch::{Batch, Span};
+use weir_core::batch::{Batch, Span, Stage};
+use weir_io::{Fault, Result, kafka::partition_of};
 use weir_wit::{Kind, batch::BatchWriter, key};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -14,7 +15,7 @@ pub fn shard_of(identity: &[u8], shards: u32) -> u32 {
 
 /// Makes each live record's key, and chooses its shard by it.
 pub fn assign_shards(operator: &OperatorPlan, batch: &mut Batch) {
-    let (Some((fields, column)), Some(shards)) = (&operator.key, operator.meaning.shards) else { return };
+    let Some((fields, column)) = &operator.key else { return };
     let (live, base) = (std::mem::take(&mut batch.live), batch.arena.0.len());
     let mut keys = Vec::with_capacity(live.len() * 32);
     for &record in &live {
@@ -24,11 +25,41 @@ pub fn assign_shards(operator: &OperatorPlan, batch: &mut Batch) {
     }
     batch.arena.0.extend_from_slice(&keys);
     // In a pass of its own, since reading bytes that were only just written stalls the CPU.
-    for &record in &live {
-        let key = batch.cell(record, *column).bytes;
-        batch.shards[record as usize] = shard_of(&key[..key.len() - fields[0].len()], shards);
+    if let Some(shards) = operator.meaning.shards {
+        for &record in &live {
+            let key = batch.cell(record, *column).bytes;
+            batch.shards[record as usize] = shard_of(&key[..key.len() - fields[0].len()], shards);
+        }
     }
     batch.live = live;
+}
+
+/// Where the source is said to be partitioned by the operator's key: fails at a record that is not in its key's
+/// partition, since that key would have state in two shards.
+pub fn check_partitions(operator: &OperatorPlan, index: usize, batch: &mut Batch) -> Result<()> {
+    let Some(((fields, _), partitioning)) = operator.key.as_ref().zip(operator.meaning.partitioning) else {
+        return Ok(());
+    };
+    let mut stray = None;
+    batch.sift(Stage::Operator(index as u16), |batch, record| {
+        let (key, own) = (batch.cell(record, fields[0][0]), &batch.partitions[batch.shards[record as usize] as usize]);
+        if key.kind.is_null() {
+            return Err(("no-key", "the field of `source.partitioned_by` is null or missing".into()));
+        }
+        let home = partition_of(key.bytes, partitioning);
+        stray = stray.or((home != own.number).then_some((record, home)));
+        Ok(())
+    });
+    let Some((record, home)) = stray else { return Ok(()) };
+    let way_past =
+        batch.address_of(record).map(|address| format!(", or set this one aside with --dead-letter {address}"));
+    Err(Fault::fatal(format_args!(
+        "`source.partitioned_by` does not hold: the key of {} at `{}` belongs in partition {home}. Check its `partitioner`, \
+         or remove it{}",
+        batch.place_of(record).unwrap_or_else(|| "a result".into()),
+        operator.spec.id,
+        way_past.unwrap_or_default()
+    )))
 }
 
 /// The live records of each shard, in their order.

@@ -10,11 +10,10 @@ use tokio::sync::{Semaphore, mpsc};
 use weir_core::{
     QUOTE,
     batch::{Batch, MAX_BATCH_BYTES, Record, Span, Stage},
-    checkpoint::OperatorState,
     flood::{Flood, FloodGuard},
+    packet::Packet,
     replay::Outcome,
     tally::Tally,
-    time::Watermarks,
 };
 use weir_formats::{json::edit::Editor, unpack};
 use weir_io::{Fault, Result, lake::Draft};
@@ -112,14 +111,18 @@ impl<M> Exit<M> {
         if !batch.returns.is_empty() {
             lock(&setting.gauges.outcomes).extend(outcomes(plan, &batch));
         }
-        if batch.parcels.is_empty() && batch.dead_letters.is_empty() && !setting.is_traced {
+        if batch.parcels.is_empty() && batch.dead_letters.is_empty() && batch.packets.is_empty() && !setting.is_traced {
             return Ok(());
         }
         (batch.cells, batch.edits) = Default::default();
         if batch.dead_letters.is_empty() {
             batch.times = Vec::new();
         }
-        let bytes = batch.arena.0.len() + batch.records.len() * size_of::<Record>() + 1024;
+        if batch.parcels.is_empty() && batch.dead_letters.is_empty() && !setting.is_traced {
+            batch.arena = Default::default();
+        }
+        let packed: usize = batch.packets.iter().map(Packet::size).sum();
+        let bytes = batch.arena.0.len() + batch.records.len() * size_of::<Record>() + packed + 1024;
         let room = self.room.clone().acquire_many_owned(bytes.min(BUFFER_BYTES) as u32).await.expect("never closed");
         self.outputs.send(Output::Batch(Box::new(batch), plan.clone(), room)).map_err(|_| Halt::echo())
     }
@@ -129,9 +132,9 @@ impl<M> Exit<M> {
         self.flood.begin_probation();
     }
 
-    pub async fn barrier(&mut self, setting: &Setting, mark: M, watermarks: Watermarks, operators: Vec<OperatorState>) {
+    pub async fn barrier(&mut self, setting: &Setting, mark: M, snapshot: Snapshot) {
         let sealings = join_all(setting.outlets.tables.iter().map(|table| table.clone().seal())).await;
-        let snapshot = Snapshot { watermarks, probation: self.flood.probation(), operators };
+        let snapshot = Snapshot { probation: self.flood.probation(), ..snapshot };
         _ = self.outputs.send(Output::Barrier(mark, snapshot, std::mem::take(&mut self.tally), sealings));
     }
 }

@@ -77,11 +77,11 @@ pub fn undecodable(plan: &Plan, batch: &mut Batch, record: u32) -> Option<String
 }
 
 /// Makes dead letters of the records at these addresses.
-pub fn set_aside(addresses: &[String], batch: &mut Batch) {
+pub fn set_aside(addresses: &[String], stage: Stage, batch: &mut Batch) {
     let offsets: Vec<_> =
         addresses.iter().filter_map(|address| address.rsplit_once('@')?.1.parse().ok().map(Offset)).collect();
     if !offsets.is_empty() && batch.returns.is_empty() {
-        batch.sift(Stage::Source, |batch, record| {
+        batch.sift(stage, |batch, record| {
             let may_be = batch.records[record as usize].origin.is_some_and(|origin| offsets.contains(&origin.offset));
             let is_named = may_be && batch.address_of(record).is_some_and(|address| addresses.contains(&address));
             if is_named { Err((SET_ASIDE, "it was named in --dead-letter".into())) } else { Ok(()) }

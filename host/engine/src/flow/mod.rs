@@ -7,6 +7,7 @@
 
 mod answers;
 mod barrier;
+mod crossing;
 mod culprit;
 mod exchange;
 mod exit;
@@ -32,29 +33,32 @@ use std::{
 };
 
 use async_task::Task;
+pub use crossing::Arrivals;
 pub use culprit::{Culprit, Suspects};
 pub use exchange::shard_of;
 use exit::Exit;
 use futures_util::FutureExt;
-use relay::Relay;
+use relay::{Lease, Relay};
 use room::Room;
 pub use sample::{Fate, Glimpse, Sampler, Shown};
 use shard::Shard;
 pub use sinks::{Narrowest, Outlets};
 pub use sizing::{BATCH_BYTES, BATCH_RECORDS};
-pub use standby::{Standby, Standbys};
-use ticket::Ticket;
+pub use standby::{Standby, Standbys, Warm};
+use ticket::{Ticket, Turns};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tracing::Instrument;
 pub use version::Version;
 use weir_core::{
+    Millis,
     batch::{Batch, Partition},
     checkpoint::OperatorState,
     flood::FloodGuard,
     pace::Pace,
     replay::Outcome,
     tally::Tally,
-    time::{Activity, Watermarks},
+    tasks::Seat,
+    time::{Activity, CutClock, Watermarks},
 };
 use weir_io::{Fault, Result, kafka::Fetched, lake::Sealing, store::StateStore};
 
@@ -94,6 +98,8 @@ impl Records for Fetched {
 #[derive(Clone)]
 pub struct Setting {
     pub version: Version,
+    /// Some if the flow is one task's.
+    pub seat: Option<Seat>,
     pub outlets: Arc<Outlets>,
     /// Records of Avro and Protobuf topics come as the JSON that operators see.
     pub reads_text: bool,
@@ -125,6 +131,8 @@ pub struct Gauges {
 #[derive(Clone)]
 pub struct Snapshot {
     pub watermarks: Watermarks,
+    /// A task has one for each cut.
+    pub clocks: Vec<CutClock>,
     pub probation: Option<u32>,
     pub operators: Vec<OperatorState>,
 }
@@ -144,6 +152,9 @@ pub struct Flow<'w, M> {
     workers: &'w Workers,
     room: Room,
     watermarks: Relay<Watermarks>,
+    clocks: Vec<Relay<CutClock>>,
+    /// See [`Notice::pace`](weir_core::time::Notice::pace).
+    pub pace: Millis,
     /// By operator, then by shard.
     shards: Vec<Vec<Relay<Box<Shard>>>>,
     exit: Relay<Exit<M>>,
@@ -158,25 +169,33 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
         setting: Setting,
         partitions: Arc<[Partition]>,
         from: Snapshot,
+        mut warm: Warm,
     ) -> (Self, mpsc::UnboundedReceiver<Output<M>>) {
         let (sender, outputs) = mpsc::unbounded_channel();
         let flood = FloodGuard::new(setting.version.plan.pipeline.dead_letters.tolerate, from.probation);
-        let (watermark, stored) = (from.watermarks.operators, Arc::<[OperatorState]>::from(from.operators));
+        let marks: Vec<_> =
+            [from.watermarks.operators].into_iter().chain(from.clocks.iter().map(|own| own.watermark)).collect();
+        let stored = Arc::<[OperatorState]>::from(from.operators);
+        warm.shards.retain(|_, _| warm.plan.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, &setting.version.plan)));
         let mut flow = Self {
             setting: Arc::new(setting),
             room: Room::new(workers.threads()),
             watermarks: Relay::new(from.watermarks),
+            clocks: from.clocks.into_iter().map(Relay::new).collect(),
+            pace: Millis::MIN,
             shards: Vec::new(),
             submitted: 0,
             exit: Relay::new(Exit::new(sender, flood)),
             partitions,
             workers,
         };
-        let restore = |index: usize, name: String| {
+        let mut restore = |index: usize, name: String| {
+            let warm = warm.shards.remove(&(index, name.clone()));
+            let watermark = marks[flow.setting.version.plan.operators[index].stage.min(marks.len() - 1)];
             let ((first, relay), setting, stored) = (Relay::awaiting(), flow.setting.clone(), stored.clone());
             let restore = async move {
                 let operator = &setting.version.plan.operators[index];
-                let mut standby = Standby::open(operator, name)?;
+                let mut standby = warm.map_or_else(|| Standby::open(operator, name), Ok)?;
                 let chain = standby.chain_in(operator, &stored);
                 standby.follow(operator, &setting.store, &chain, watermark, &Default::default()).await?;
                 _ = first.send(Box::new(standby.resume(chain)));
@@ -188,7 +207,7 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
         let operators = flow.setting.version.plan.operators.iter().enumerate();
         let shards = operators.map(|(index, operator)| {
             operator
-                .shard_names(&flow.partitions, workers.threads())
+                .shard_names(&flow.partitions, workers.threads(), flow.setting.seat)
                 .into_iter()
                 .map(|name| restore(index, name))
                 .collect()
@@ -199,29 +218,50 @@ impl<'w, M: Send + 'static> Flow<'w, M> {
 
     /// Sends records on their way. It blocks while the flow is full.
     pub fn submit(&mut self, records: impl Records, activity: Activity) -> Result<()> {
-        let seat = self.workers.wait(self.setting.halt.or(self.room.enter()))?;
         let mut present = vec![false; self.partitions.len()];
         records.partitions().for_each(|partition| present[partition as usize] = true);
+        let (mut ticket, partitions, pace) = (self.ticket(None, &present)?, self.partitions.clone(), self.pace);
+        self.spawn(async move { ticket.run(move || records.into_batch(partitions), activity, pace).await }).detach();
+        Ok(())
+    }
+
+    /// The same for what other tasks have sent, which enters at its cut.
+    pub fn admit(&mut self, arrivals: Arrivals) -> Result<()> {
+        let mut ticket = self.ticket(Some(arrivals.cut), &[])?;
+        self.spawn(async move { ticket.take_in(arrivals).await }).detach();
+        Ok(())
+    }
+
+    /// With its turns from a cut on, or from the source. `present` says which partitions have records.
+    fn ticket(&mut self, cut: Option<usize>, present: &[bool]) -> Result<Ticket<M>> {
+        let seat = self.workers.wait(self.setting.halt.or(self.room.enter()))?;
         // A partition's own shard can be left out, so long as no timer may give it work.
         let mut needs_all = false;
         let leases = self.setting.version.plan.operators.iter().zip(&mut self.shards).map(|(operator, shards)| {
             needs_all |= operator.needs.time || operator.key.is_some();
             let chosen = operator.is_stateless().then(|| self.submitted % shards.len());
             let is_needed = |index: usize| chosen.map_or_else(|| needs_all || present[index], |chosen| index == chosen);
-            shards.iter_mut().enumerate().map(|(index, shard)| is_needed(index).then(|| shard.lease())).collect()
+            let reached = shards.iter_mut().enumerate().filter(|_| cut < Some(operator.stage));
+            reached.map(|(index, shard)| is_needed(index).then(|| shard.lease())).collect::<Vec<Option<Lease<_>>>>()
         });
-        let mut ticket =
-            Ticket::new(self.setting.clone(), seat, self.watermarks.lease(), leases.collect(), self.exit.lease());
-        let partitions = self.partitions.clone();
+        let turns = Turns {
+            shards: leases.collect(),
+            watermarks: cut.is_none().then(|| self.watermarks.lease()),
+            clocks: self
+                .clocks
+                .iter_mut()
+                .enumerate()
+                .map(|(own, clock)| (cut <= Some(own)).then(|| clock.lease()))
+                .collect(),
+            exit: Some(self.exit.lease()),
+        };
         self.submitted += 1;
-        let run = async move { ticket.run(move || records.into_batch(partitions), activity).await };
-        self.spawn(run).detach();
-        Ok(())
+        Ok(Ticket::new(self.setting.clone(), seat, turns))
     }
 
     /// Updates which partitions are too far ahead to be read.
-    pub fn pace(&self, at_end: &[bool], paused: &mut [bool]) {
-        lock(&self.setting.gauges.pace).decide(at_end, paused);
+    pub fn pace(&mut self, at_end: &[bool], paused: &mut [bool]) {
+        self.pace = lock(&self.setting.gauges.pace).decide(at_end, paused);
     }
 
     /// Runs a task until the flow halts, and halts the flow if the task fails.

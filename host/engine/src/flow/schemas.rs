@@ -32,7 +32,7 @@ pub async fn attach(setting: &Setting, batch: &mut Batch) -> Result<()> {
             let (key, headers) = batch.earlier_envelope(index).unwrap_or((record.key, record.headers));
             let (format, bytes) =
                 (plan.pipeline.source.topics[topic].format_of(side), [key, record.value][side as usize]);
-            let is_made = batch.returns.get(index as usize).is_some_and(|back| back.maker.is_some());
+            let is_made = record.maker.or_else(|| batch.returns.get(index as usize)?.maker).is_some();
             let is_read = !(bytes.kind().is_null() || is_made || side == Side::Value && record.carries_state);
             let Some(language) = format.binary_language().filter(|_| is_read) else {
                 live.push(index);

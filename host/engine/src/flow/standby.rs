@@ -1,6 +1,6 @@
 //! A shard that is being restored: at a start, or beside a running one that it is to replace.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream, stream::BoxStream};
@@ -18,7 +18,7 @@ use super::{
     Setting,
     shard::{Shard, failure},
 };
-use crate::plan::OperatorPlan;
+use crate::{Plan, plan::OperatorPlan};
 
 const CHUNKS_READ_AHEAD: usize = 4;
 
@@ -33,6 +33,14 @@ pub struct Standby {
 
 /// The shards of each operator that a swap brings in, by its id.
 pub type Standbys = HashMap<String, Vec<Standby>>;
+
+/// Shards that were restored before a takeover.
+#[derive(Default)]
+pub struct Warm {
+    pub plan: Option<Arc<Plan>>,
+    /// By the operator's index and the shard's name.
+    pub shards: HashMap<(usize, String), Standby>,
+}
 
 /// The chunks of a snapshot that is not in the store yet.
 pub type Unstored = HashMap<CheckpointId, Vec<Bytes>>;

@@ -4,6 +4,7 @@ mod formats;
 mod outputs;
 mod schema;
 mod succession;
+mod tasks;
 
 use std::{fmt::Display, sync::Arc};
 
@@ -20,6 +21,7 @@ use weir_core::{
     plugin::{Needs, Pins},
     sink::Sink,
     spelling,
+    tasks::Seat,
 };
 use weir_formats::Selection;
 use weir_io::Fault;
@@ -60,6 +62,9 @@ pub struct OperatorPlan {
     takes_changes: bool,
     /// For each topic, the columns of the key's fields; and the column for the key made of them.
     pub(crate) key: Option<(Vec<Vec<usize>>, usize)>,
+    /// How many cuts there are up to it, its own too. At a cut, records move to the task of their key.
+    pub(crate) stage: usize,
+    pub(crate) is_cut: bool,
     pub(crate) lookups: Vec<LookupPlan>,
     /// The columns that the plugin is given, in its order.
     pub(crate) input: Vec<usize>,
@@ -159,6 +164,11 @@ impl Plan {
         })
     }
 
+    /// Whether its operators can take over from another plan's with the same clients.
+    pub(crate) fn can_swap_with(&self, running: &Self) -> bool {
+        self.pipeline.has_surroundings_of(&running.pipeline) && self.table_sinks().eq(running.table_sinks())
+    }
+
     pub fn pins(&self) -> Pins {
         self.operators.iter().map(|operator| (operator.spec.id.clone(), operator.plugin.pin.clone())).collect()
     }
@@ -237,8 +247,18 @@ impl OperatorPlan {
         let own_key = pipeline.source.topics.iter().map(|topic| topic.name.clone()).zip(key_fields.iter().map(names));
         let inherited = previous.filter(|_| key.is_none()).map(|previous| previous.meaning.key.clone());
         let sharded_by = inherited.unwrap_or_else(|| own_key.collect());
+        // Records that are still in their partitions' shards stay there if this is the key that put them there.
+        let is_in_place = previous.is_none_or(|previous| previous.meaning.shards.is_none());
+        let declared =
+            pipeline.source.partitioned_by.as_ref().filter(|(field, _)| is_in_place && spec.key == [[field.clone()]]);
+        let partitioning = match previous.filter(|_| key.is_none()) {
+            Some(previous) => previous.meaning.partitioning,
+            None => declared.map(|&(_, partitioning)| partitioning),
+        };
+        let is_cut = key.is_some() && partitioning.is_none();
         let meaning = StateMeaning {
-            shards: (!sharded_by.is_empty()).then_some(pipeline.shards),
+            shards: (!sharded_by.is_empty() && partitioning.is_none()).then_some(pipeline.shards),
+            partitioning,
             key: sharded_by,
             settings_sha256: sha256(needs.state_settings.as_deref().unwrap_or_default()),
             settings: needs.state_settings.clone().filter(|_| !spec.config_has_secrets),
@@ -253,6 +273,8 @@ impl OperatorPlan {
             config,
             takes_changes,
             key,
+            stage: previous.map_or(0, |previous| previous.stage) + usize::from(is_cut),
+            is_cut,
             lookups,
             input,
             downstream: Selection::default(),
@@ -271,9 +293,12 @@ impl OperatorPlan {
         self.meaning.has_shards_of(&other.meaning) && self.is_stateless() == other.is_stateless()
     }
 
-    pub(crate) fn shard_names(&self, partitions: &[Partition], threads: usize) -> Vec<String> {
-        match if self.is_stateless() { Some(threads as u32) } else { self.meaning.shards } {
-            Some(count) => (0..count).map(|shard| shard.to_string()).collect(),
+    /// With a seat, those of that task, whose `partitions` these are.
+    pub(crate) fn shard_names(&self, partitions: &[Partition], threads: usize, seat: Option<Seat>) -> Vec<String> {
+        let is_own = |&shard: &u32| seat.is_none_or(|seat| seat.has_shard(shard));
+        match self.meaning.shards {
+            _ if self.is_stateless() => (0..threads).map(|shard| shard.to_string()).collect(),
+            Some(count) => (0..count).filter(is_own).map(|shard| shard.to_string()).collect(),
             None => partitions.iter().map(Partition::to_string).collect(),
         }
     }

@@ -19,10 +19,10 @@ use tokio::{
 };
 use weir_core::{
     batch::{Batch, NO_TIMESTAMP},
-    checkpoint::{CheckpointId, MANIFEST_FORMAT, Manifest, PartitionState},
+    checkpoint::{CheckpointId, Manifest, PartitionState},
     replay::Replayed,
-    sink::Sink,
     tally::Tally,
+    tasks::{Inbox, Share},
 };
 use weir_io::{
     Fault, Result,
@@ -34,6 +34,8 @@ use weir_io::{
 use super::{
     Ending, Event, Run,
     followers::Followers,
+    mail::Sender,
+    manifest::Standing,
     tables::{self, OpenTable},
 };
 use crate::{
@@ -58,6 +60,10 @@ pub struct Mark {
     pub last: Option<Option<Ending>>,
     /// Some if dead letters were replayed since the last barrier: then all that ever were.
     pub replayed: Option<Replayed>,
+    /// The end of time has passed.
+    pub finished: bool,
+    /// Of a task that has one.
+    pub inbox: Option<Inbox>,
     pub sent: Instant,
 }
 
@@ -67,6 +73,9 @@ pub struct Committer<'a> {
     pub cluster: &'a dyn Kafka,
     pub writer: Box<dyn Writer>,
     pub destinations: Destinations,
+    pub inputs: Vec<String>,
+    /// A task's.
+    pub mail: Option<Sender>,
     pub tables: &'a [OpenTable],
     /// The last committed checkpoint.
     pub parent: Option<CheckpointId>,
@@ -101,10 +110,10 @@ impl Committer<'_> {
             self.writer.check()?;
             let wait = if self.writer.open_for().is_zero() { IDLE_WAIT } else { WAIT };
             match self.run.host.wait(async { timeout(wait, outputs.recv()).await }) {
-                Ok(Some(Output::Batch(batch, plan, _room))) => {
+                Ok(Some(Output::Batch(mut batch, plan, _room))) => {
                     *records += batch.read();
                     let started = Instant::now();
-                    self.write(&batch, &plan)?;
+                    self.write(&mut batch, &plan)?;
                     self.flow.meter.write().sink_busy += started.elapsed();
                 }
                 Ok(Some(Output::Barrier(mark, snapshot, tally, sealings))) => {
@@ -142,7 +151,11 @@ impl Committer<'_> {
         self.flow.halt.check()
     }
 
-    fn write(&mut self, batch: &Batch, plan: &Plan) -> Result<()> {
+    fn write(&mut self, batch: &mut Batch, plan: &Plan) -> Result<()> {
+        if let Some(mail) = &mut self.mail {
+            batch.packets.iter_mut().try_for_each(|packet| mail.send(&mut *self.writer, packet))?;
+        }
+        let (batch, task) = (&*batch, self.run.stored.seat.map_or(0, |seat| seat.task));
         let arena = &batch.arena;
         let topics = batch
             .topics
@@ -165,7 +178,7 @@ impl Committer<'_> {
         batch
             .dead_letters
             .iter()
-            .try_for_each(|dead| dead_letters::write(&mut *self.writer, topic, destination, plan, batch, dead))
+            .try_for_each(|dead| dead_letters::write(&mut *self.writer, topic, destination, (plan, task), batch, dead))
     }
 
     fn commit(&mut self, mark: Mark, snapshot: Snapshot, tally: Tally, sealed: Vec<Option<Sealed>>) -> Result<()> {
@@ -174,18 +187,32 @@ impl Committer<'_> {
         let ends_trial =
             versions.on_trial && mark.plan.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, &versions.running.plan));
         drop(versions);
-        if let Some(before) = self.base.as_ref().filter(|_| ends_trial) {
-            run.stored.keep_restore_point(self.claim, "upgrade", before)?;
+        match (run.post, mark.plan.as_ref().zip(self.base.as_ref()).filter(|_| ends_trial)) {
+            (Some(post), Some((plan, _))) => run.host.wait(post.await_pass(plan, &self.flow.halt))?,
+            (None, Some((_, before))) => run.stored.keep_restore_point(self.claim, "upgrade", before)?,
+            (_, None) => {}
+        }
+        if let Some(mail) = self.mail.as_mut().filter(|_| mark.plan.is_some()) {
+            let task = run.stored.seat.map_or(0, |seat| seat.task as usize);
+            mail.tell(&mut *self.writer, snapshot.clocks.iter().map(|clock| clock.notices[task]))?;
         }
         let mut manifest = self.manifest(&mark, snapshot);
-        let due = run.host.wait(tables::record(self.tables, sealed, &run.pipeline.name, &mut manifest, &mark.state));
+        let reached = manifest.watermark_at(usize::MAX);
+        let complete = run.post.map_or(reached, |post| reached.min(post.orders.borrow().delivered));
+        let due = run.host.wait(tables::record(
+            self.tables,
+            sealed,
+            (&run.pipeline.name, complete),
+            &mut manifest,
+            &mark.state,
+        ));
         let manifest = Arc::new(manifest);
         let durable = async { tokio::try_join!(mark.state.finish(), run.stored.put_manifest(self.claim, &manifest)) };
         let ((), record) = run.host.wait(self.flow.halt.or(durable))??;
         self.check_topics(&manifest)?;
         let counts = (tally.read, tally.written);
         lock(&run.handle.committed).uncertain = Some((id, tally));
-        self.writer.commit(&record)?;
+        self.writer.commit(run.stored.lane(), &record)?;
 
         run.handle.settle(id);
         self.flow.meter.committed(&manifest, mark.sent.elapsed(), counts);
@@ -201,6 +228,7 @@ impl Committer<'_> {
         }
         // Before the next manifest, so that none owes a table more than its own commit.
         due.iter().try_for_each(|due| run.commit_table(due, &self.flow.halt))?;
+        run.post.inspect(|post| post.delivered.store(reached, Relaxed));
         let warning = run.host.library.memory(&run.pipeline.name).warning();
         if !std::mem::replace(&mut self.is_short_of_memory, warning.is_some()) {
             warning.inspect(|warning| tracing::warn!("{warning}"));
@@ -209,7 +237,7 @@ impl Committer<'_> {
         run.handle.wake_source();
         (self.base, self.parent) = (Some(manifest.clone()), Some(id));
         self.followers.follow(manifest.clone(), record.manifest_sha256);
-        if mark.last == Some(Some(Ending::Stopped)) {
+        if mark.last == Some(Some(Ending::Stopped)) && run.post.is_none() && !run.handle.is_leaving() {
             run.stored.keep_restore_point(self.claim, "stop", &manifest)?;
         }
         Ok(())
@@ -225,6 +253,12 @@ impl Committer<'_> {
         drop(versions);
         self.run.handle.tell(Event::Committed { plan: &plan, on_trial });
         self.run.publish(&self.run.versions());
+        if let Some(seat) = self.run.stored.seat {
+            if is_first {
+                tracing::info!("task {} of {name} has taken over", seat.task);
+            }
+            return;
+        }
         ends_trial.inspect(|id| tracing::info!("the new version has passed its trial, at checkpoint {id}"));
         match &self.base {
             Some(base) if is_first => tracing::info!("{name} is running, from checkpoint {}", base.id),
@@ -234,39 +268,19 @@ impl Committer<'_> {
     }
 
     fn manifest(&self, mark: &Mark, snapshot: Snapshot) -> Manifest {
-        let read = mark.positions.iter().zip(&snapshot.watermarks.partitions);
-        let read = read.map(|(state, &watermark)| PartitionState { watermark, ..state.clone() });
-        let mut inputs: Vec<String> = mark.positions.iter().map(|state| state.topic.clone()).collect();
-        inputs.dedup();
-        let is_retired = |state: &&PartitionState| !inputs.contains(&state.topic);
-        let retired = self.base.iter().flat_map(|base| &base.partitions).filter(is_retired).cloned();
-        let (pipeline, probation, operators) = match (&mark.plan, self.base.as_deref()) {
-            (Some(plan), _) => (plan.pipeline.text.clone(), snapshot.probation, snapshot.operators),
-            (None, Some(base)) => (base.pipeline.clone(), base.probation, base.operators.clone()),
-            (None, None) => unreachable!("a trial follows a checkpoint"),
-        };
-        Manifest {
-            format: MANIFEST_FORMAT,
-            id: mark.state.checkpoint(),
-            parent: self.parent,
-            savepoints: self.base.iter().flat_map(|base| &base.savepoints).cloned().collect(),
-            outputs: self.run.pipeline.outputs().cloned().collect(),
-            places: self.run.pipeline.sinks.iter().filter_map(Sink::place).collect(),
-            mirror_group: Some(self.run.pipeline.source.mirror_group.clone()),
-            replayed: mark
-                .replayed
-                .clone()
-                .or(self.base.as_ref().map(|base| base.replayed.clone()))
-                .unwrap_or_default(),
-            finished: mark.last == Some(Some(Ending::Finished)),
-            partitions: read.chain(retired).collect(),
-            watermark: snapshot.watermarks.operators,
-            tables: self.base.as_ref().map(|base| base.tables.clone()).unwrap_or_default(),
-            inputs,
-            pipeline,
-            probation,
-            operators,
-        }
+        let share = self.base.as_ref().and_then(|base| base.share.as_ref()).map(|last| Share {
+            seat: last.seat,
+            commits: last.commits + 1,
+            is_fresh: last.is_fresh && mark.plan.is_none(),
+            inbox: mark.inbox.as_ref().unwrap_or(&last.inbox).clone(),
+            sent: self.mail.as_ref().map_or(&last.sent, |mail| &mail.sent).clone(),
+            watermarks: snapshot.clocks.iter().map(|clock| clock.watermark).collect(),
+        });
+        let standing =
+            Standing { inputs: self.inputs.clone(), positions: &mark.positions, plan: mark.plan.as_ref(), snapshot };
+        let manifest = self.run.manifest(self.base.as_deref(), standing);
+        let (id, replayed) = (mark.state.checkpoint(), mark.replayed.clone().unwrap_or(manifest.replayed));
+        Manifest { id, parent: self.parent, finished: mark.finished, share, replayed, ..manifest }
     }
 
     /// librdkafka reads on in a topic that was deleted and created again, if the old offset exists in the new one.

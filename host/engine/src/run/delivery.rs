@@ -9,14 +9,16 @@ use super::Run;
 impl Run<'_> {
     /// At the end of an attempt whose sinks have all followed its last commit.
     pub fn note_delivery(&self) -> Result<()> {
-        let last = self.handle.status().checkpoint.filter(|(last, _)| !last.places.is_empty());
+        let last = self.handle.status().checkpoint.filter(|(last, _)| !last.places.is_empty() && last.share.is_none());
         last.map_or(Ok(()), |(last, _)| self.host.wait(self.stored.store.put_delivered(last.id)))
     }
 
     /// Refuses a pipeline that lacks a sink which may still be owed rows of the last checkpoint.
     pub fn check_delivery(&self, last: &Manifest) -> Result<()> {
         let kept: Vec<_> = self.pipeline.sinks.iter().filter_map(Sink::place).collect();
-        let may_be_owed = |place: &&String| last.tables.get(*place).is_none_or(|table| table.pending.is_some());
+        let may_be_owed = |place: &&String| {
+            last.chains_of(place).next().is_none() || last.chains_of(place).any(|chain| chain.pending.is_some())
+        };
         let Some(place) = last.places.iter().filter(may_be_owed).find(|place| !kept.contains(place)) else {
             return Ok(());
         };

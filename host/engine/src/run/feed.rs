@@ -186,7 +186,11 @@ impl<'a> Feed<'a> {
 
     /// Finds the idle partitions. If all are, and the clock is to move time on, says so.
     pub fn take_in(&mut self, survey: &Survey, flow: &Flow<Mark>) -> Option<Activity> {
-        let extents = survey.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |extent| (topic, extent)));
+        let run = self.run;
+        let extents = survey.topics.iter().flat_map(|topic| {
+            let own = (0..).zip(&topic.partitions).filter(move |&(number, _)| run.reads(&topic.name, number));
+            own.map(move |(_, extent)| (topic, extent))
+        });
         let is_same = |(partition, (topic, _)): (&Reading, (&weir_core::positions::TopicExtent, _))| {
             partition.state.topic_id == topic.id
         };
@@ -207,7 +211,9 @@ impl<'a> Feed<'a> {
         for (shown, own) in flow.setting.meter.write().partitions.iter_mut().zip(&self.partitions) {
             (shown.read, shown.is_idle, shown.is_paced) = (own.state.offset, own.idle, own.paused);
         }
-        let is_quiet = flow.setting.version.plan.timed && self.partitions.iter().all(|partition| partition.idle);
+        let is_quiet = flow.setting.version.plan.timed
+            && !self.partitions.is_empty()
+            && self.partitions.iter().all(|partition| partition.idle);
         let advances = topics.iter().all(|topic| topic.time.advance_when_quiet);
         if is_quiet && !was_quiet && !advances {
             tracing::info!(
@@ -220,14 +226,14 @@ impl<'a> Feed<'a> {
     pub fn activity(&self) -> Activity {
         let is_out =
             |partition: &Reading| partition.idle || self.run.options.until == Until::Drained && partition.is_done();
-        if self.partitions.iter().any(is_out) {
+        if self.partitions.is_empty() || self.partitions.iter().any(is_out) {
             Activity::Except(self.partitions.iter().map(is_out).collect())
         } else {
             Activity::All
         }
     }
 
-    pub fn pause_and_resume(&mut self, flow: &Flow<Mark>) -> Result<()> {
+    pub fn pause_and_resume(&mut self, flow: &mut Flow<Mark>) -> Result<()> {
         let at_end = |partition: &Reading| {
             partition.is_done() || partition.known_end.is_some_and(|end| partition.state.offset >= end)
         };

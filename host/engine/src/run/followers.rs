@@ -1,4 +1,5 @@
-//! What follows a commit: the offsets and the sinks' tables in Redis, the mirror group, and clean-up.
+//! What follows a commit: the offsets and the sinks' tables in Redis, the mirror group, clean-up, and
+//! trimming a task's inbox.
 //!
 //! None of it decides anything, so none of it holds up the next checkpoint, and each skips to the latest.
 
@@ -9,7 +10,7 @@ use tokio::{
     time::timeout,
 };
 use tracing::Instrument;
-use weir_core::{checkpoint::Manifest, recovery::InRedis};
+use weir_core::{checkpoint::Manifest, pipeline::exchange_topic, recovery::InRedis};
 use weir_io::{Fault, Result, kafka::Kafka};
 
 use super::{Run, rows::Rows};
@@ -32,15 +33,19 @@ type Latest = Option<(Arc<Manifest>, String)>;
 
 pub type Commits = watch::Receiver<Latest>;
 
+/// It blocks.
+type KafkaStep = Arc<dyn Fn(&dyn Kafka, &Manifest) -> Result<()> + Send + Sync>;
+
 pub struct Followers {
     latest: watch::Sender<Latest>,
     essential: Vec<oneshot::Receiver<Result<()>>>,
-    others: [oneshot::Receiver<Result<()>>; 2],
+    others: Vec<oneshot::Receiver<Result<()>>>,
 }
 
 impl Followers {
     pub fn start(run: &Run, claim: &Claim, cluster: Arc<dyn Kafka>, halt: &Halt) -> Result<Self> {
-        let tables = Rows::of(run, &cluster, halt)?;
+        // All tasks write to a Redis sink's topic, and their lead applies it.
+        let tables = if run.post.is_none() { Rows::of(run, &cluster, halt)? } else { Vec::new() };
         let (workers, latest) = (&run.host.workers, watch::Sender::new(None));
         let scheduler = workers.scheduler().clone();
         let (ledger, token, store) = (run.stored.ledger.clone(), claim.token.clone(), run.stored.store.clone());
@@ -48,23 +53,39 @@ impl Followers {
             let (job, meter) = (job.to_owned(), run.handle.meter.clone());
             Follower { latest: latest.subscribe(), halt: halt.clone(), job, meter, refresh, essential }
         };
-        let record =
-            follower("record offsets", REDIS_REFRESH, true).run(move |manifest, hash| {
-                let (ledger, token) = (ledger.clone(), token.clone());
-                async move {
-                    ledger.record(&token, &InRedis::of(&manifest, &hash)).await?.then_some(()).ok_or_else(replaced)
-                }
+        let record = follower("record offsets", REDIS_REFRESH, true).run(move |manifest, hash| {
+            let (ledger, token) = (ledger.clone(), token.clone());
+            async move {
+                let state =
+                    if manifest.division.is_none() { InRedis::of(&manifest, &hash) } else { InRedis::default() };
+                ledger.record(&token, &state).await?.then_some(()).ok_or_else(replaced)
+            }
+        });
+        let on_kafka = |job: &'static str, step: KafkaStep| {
+            let (cluster, scheduler) = (cluster.clone(), scheduler.clone());
+            let follow = follower(job, MIRROR_REFRESH, false).run(move |manifest, _| {
+                let (cluster, step, (sender, done)) = (cluster.clone(), step.clone(), oneshot::channel());
+                scheduler.start_thread(("follower", Box::new(move || _ = sender.send(step(&*cluster, &manifest)))));
+                async { done.await.map_err(Fault::passing)? }
             });
-        let mirror = follower("mirror offsets", MIRROR_REFRESH, false).run(move |manifest, _| {
-            let (cluster, (sender, mirrored)) = (cluster.clone(), oneshot::channel());
-            scheduler.start_thread(("mirror", Box::new(move || _ = sender.send(cluster.mirror(&manifest)))));
-            async { mirrored.await.map_err(Fault::passing)? }
+            workers.start(follow.in_current_span())
+        };
+        let mirror = on_kafka(
+            "mirror offsets",
+            Arc::new(|cluster, own| if own.division.is_none() { cluster.mirror(own) } else { Ok(()) }),
+        );
+        let trim = run.post.filter(|post| post.division.inboxes.is_some()).map(|post| {
+            let (topic, task) = (exchange_topic(&run.pipeline.name), post.seat.task as i32);
+            on_kafka(
+                "trim the exchange",
+                Arc::new(move |cluster, own| cluster.trim(&topic, task, own.share().inbox.offset)),
+            )
         });
         let clean = follower("delete old checkpoints", MIRROR_REFRESH, false).run(move |manifest, _| {
             let store = store.clone();
             async move { store.clean_up(&manifest, crate::now()).await }
         });
-        let others = [workers.start(mirror.in_current_span()), workers.start(clean.in_current_span())];
+        let others = [mirror, workers.start(clean.in_current_span())].into_iter().chain(trim).collect();
         let apply = |(number, rows): (usize, Rows)| {
             let (rows, job) = (Arc::new(rows), format!("write Redis sink {}", number + 1));
             workers

@@ -1,7 +1,7 @@
 //! A running pipeline, from outside: what it is doing, and what can be asked of it.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use weir_core::{
@@ -22,6 +23,7 @@ use weir_core::{
 };
 use weir_io::Fault;
 
+use super::upgrade::Gate;
 use crate::{Error, Glimpse, Plan, dead_letters::Letter, flow::Version, lock, meter::Meter};
 
 #[derive(Default)]
@@ -30,6 +32,8 @@ pub struct Handle {
     pub stop: CancellationToken,
     /// After `stop`: do not wait for that checkpoint.
     pub give_up: CancellationToken,
+    /// The stop is for another host's sake, and not the pipeline's.
+    pub(super) leaving: CancellationToken,
     paused: AtomicBool,
     /// Of the thread that reads, and serves requests.
     pub(super) source: Mutex<Option<Waker>>,
@@ -39,13 +43,20 @@ pub struct Handle {
     pub meter: Arc<Meter>,
     pub(super) status: watch::Sender<Status>,
     pub(super) committed: Mutex<Committed>,
-    pub(super) upgrades: Requests<Upgrade, Upgraded>,
+    pub(super) upgrades: Mutex<VecDeque<UpgradeRequest>>,
     pub(super) upgrade_asked: Notify,
-    pub(super) replays: Requests<Vec<Letter>, Vec<Outcome>>,
+    pub(super) replays: Mutex<VecDeque<ReplayRequest>>,
     listener: Option<Listener>,
 }
 
-type Requests<Asked, Answer> = Mutex<VecDeque<(Asked, Reply<Answer>)>>;
+pub(super) struct UpgradeRequest {
+    pub upgrade: Upgrade,
+    /// A task swaps only when all are ready to.
+    pub gate: Option<watch::Sender<Gate>>,
+    pub reply: Reply<Upgraded>,
+}
+
+type ReplayRequest = (Vec<Letter>, Reply<Vec<Outcome>>);
 type Listener = Box<dyn Fn(Event) + Send + Sync>;
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -58,10 +69,21 @@ pub struct Status {
     pub(super) version: Option<Version>,
     /// The last that this run has committed, and when.
     pub checkpoint: Option<(Arc<Manifest>, Millis)>,
+    /// Empty if the pipeline is not divided, and None until that is known.
+    pub tasks: Option<Vec<TaskStatus>>,
+}
+
+#[derive(Clone)]
+pub struct TaskStatus {
+    /// Its [name](crate::Host::member), while the task runs in a cluster.
+    pub host: Option<String>,
+    pub phase: Phase,
+    pub lag: Option<u64>,
+    pub state_bytes: u64,
 }
 
 /// Whoever calls [`run`](super::run) enters the last two.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     #[default]
     Starting,
@@ -90,7 +112,7 @@ pub struct Upgrade {
     pub drop_state: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Upgraded {
     Unchanged,
     Swapped {
@@ -107,6 +129,8 @@ pub enum Upgraded {
 #[derive(Default)]
 pub(super) struct Committed {
     tally: Tally,
+    /// The latest of each start of a task, by its report's serial numbers.
+    pub of_tasks: BTreeMap<u64, (u64, Tally)>,
     /// A checkpoint whose commit was asked for, with no answer yet.
     pub uncertain: Option<(CheckpointId, Tally)>,
 }
@@ -126,6 +150,16 @@ impl Handle {
         self.paused.load(Relaxed)
     }
 
+    /// Stops at a checkpoint, for another host to go on from. Any tasks run on.
+    pub fn leave(&self) {
+        self.leaving.cancel();
+        self.stop.cancel();
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.leaving.is_cancelled()
+    }
+
     pub(super) fn wake_source(&self) {
         lock(&self.source).as_ref().inspect(|source| source.wake_by_ref());
     }
@@ -133,9 +167,13 @@ impl Handle {
     /// Returns at the swap. After an error the old version runs on.
     pub async fn upgrade(&self, upgrade: Upgrade) -> Result<Upgraded, Error> {
         let (reply, answer) = oneshot::channel();
-        lock(&self.upgrades).push_back((upgrade, reply));
-        self.upgrade_asked.notify_one();
+        self.ask_upgrade(upgrade, None, reply);
         self.answer(answer).await
+    }
+
+    pub(super) fn ask_upgrade(&self, upgrade: Upgrade, gate: Option<watch::Sender<Gate>>, reply: Reply<Upgraded>) {
+        lock(&self.upgrades).push_back(UpgradeRequest { upgrade, gate, reply });
+        self.upgrade_asked.notify_one();
     }
 
     /// Sends dead letters through the pipeline, each at most once, and returns when their outcomes are committed.
@@ -195,7 +233,10 @@ impl Handle {
 
     /// What this run has committed.
     pub fn tally(&self) -> Tally {
-        lock(&self.committed).tally.clone()
+        let committed = lock(&self.committed);
+        let mut all = committed.tally.clone();
+        committed.of_tasks.values().for_each(|(_, tally)| all.add(tally));
+        all
     }
 
     /// Takes note of the last commit, which may be the uncertain one.

@@ -3,12 +3,18 @@
 //! A run is a series of attempts. Each takes the pipeline over and recovers from its last commit (`takeover`),
 //! then reads (`source`) and commits (`committer`) until it ends or something fails. A passing fault drops all
 //! that is not committed, and the next attempt starts by the same path as a new host would.
+//!
+//! With several tasks the pipeline's run is their `lead`, and each `task` is a run of its own.
 
 mod committer;
 mod delivery;
 mod feed;
 mod followers;
 mod handle;
+mod heir;
+mod lead;
+mod mail;
+mod manifest;
 mod placing;
 mod replay;
 mod rewind;
@@ -17,6 +23,7 @@ mod source;
 mod survey;
 mod tables;
 mod takeover;
+mod task;
 mod upgrade;
 
 use std::{
@@ -30,10 +37,12 @@ use std::{
 
 use committer::Committer;
 use followers::Followers;
-pub use handle::{Event, Handle, Phase, Status, Upgrade, Upgraded};
+pub use handle::{Event, Handle, Phase, Status, TaskStatus, Upgrade, Upgraded};
 use replay::Replaying;
 use source::Source;
-use takeover::Takeover;
+use takeover::{Start, Takeover};
+use task::Post;
+pub use task::{Duty, task};
 use tokio::time::Instant;
 use upgrade::{Handover, Upgrader};
 use weir_core::{checkpoint::Offset, pipeline::Pipeline, plugin::Pins};
@@ -99,6 +108,8 @@ struct Run<'a> {
     pipeline: Pipeline,
     options: &'a Options,
     handle: &'a Handle,
+    /// Some if it is a task.
+    post: Option<&'a Post>,
     stored: Stored<'a>,
     versions: Mutex<Versions>,
     /// Dead letters that are on their way through this attempt.
@@ -134,25 +145,20 @@ struct Versions {
 
 /// The plan that a run would start with, as far as it can be known without any server.
 pub fn plan(host: &Host, pipeline: &Pipeline, options: &Options) -> Result<Arc<Plan>, Error> {
-    Ok(Run::prepare(host, pipeline, options, &Handle::default())?.versions().running.plan.clone())
+    Ok(Run::prepare(host, pipeline, options, &Handle::default(), None)?.versions().running.plan.clone())
 }
 
 /// The same, after all that a start checks before it takes the pipeline over. It changes nothing.
 pub fn check(host: &Host, pipeline: &Pipeline, options: &Options) -> Result<Arc<Plan>, Error> {
     let handle = Handle::default();
-    let mut run = Run::prepare(host, pipeline, options, &handle)?;
+    let mut run = Run::prepare(host, pipeline, options, &handle, None)?;
     run.look_around()?;
     Ok(run.versions().running.plan.clone())
 }
 
 /// Blocks until the pipeline ends, or fails in a way that waiting cannot mend.
 pub fn run(host: &Host, pipeline: &Pipeline, options: &Options, handle: &Handle) -> Result<Ending, Error> {
-    let mut run = Run::prepare(host, pipeline, options, handle)?;
-    let ending = run.attempt_until_ended();
-    if ending.is_ok() && run.claim.is_some() {
-        _ = host.wait(async { tokio::time::timeout(BACK_OFF.0 * 10, run.stored.ledger.mark_stopped()).await });
-    }
-    ending
+    Run::prepare(host, pipeline, options, handle, None)?.run()
 }
 
 /// Whether it is a failure of the pipeline itself, and neither an outage nor a takeover.
@@ -161,6 +167,16 @@ fn is_own(error: &Error) -> bool {
 }
 
 impl Run<'_> {
+    fn run(mut self) -> Result<Ending, Error> {
+        let ending = self.attempt_until_ended();
+        if ending.is_ok() && self.claim.is_some() {
+            _ = self
+                .host
+                .wait(async { tokio::time::timeout(BACK_OFF.0 * 10, self.stored.ledger.mark_stopped()).await });
+        }
+        ending
+    }
+
     fn attempt_until_ended(&mut self) -> Result<Ending, Error> {
         let (handle, mut pause, mut searches) = (self.handle, BACK_OFF.0, 0);
         loop {
@@ -250,15 +266,44 @@ impl Run<'_> {
     /// Gives the version that was on trial. None if there is none, or none to go back to.
     fn fall_back(&self) -> Option<Version> {
         let mut versions = self.versions();
-        let fallback = versions.fallback.take().filter(|_| versions.on_trial)?;
+        // A task's trial is its lead's to decide.
+        let fallback = versions.fallback.take().filter(|_| versions.on_trial && self.post.is_none())?;
         Some(std::mem::replace(&mut versions.running, fallback))
+    }
+
+    /// Whether a source partition is this run's.
+    fn reads(&self, topic: &str, partition: i32) -> bool {
+        self.post.is_none_or(|post| post.division.task_of(topic, partition) == post.seat.task)
+    }
+
+    /// For as long as an attempt lasts, heeds what may end it from outside.
+    fn watch(&self, halt: &Halt) {
+        self.heed_giving_up(halt);
+        self.watch_for_heir(halt);
+    }
+
+    fn heed_giving_up(&self, halt: &Halt) {
+        let (halt, give_up) = (halt.clone(), self.handle.give_up.clone());
+        let fail = async move {
+            let given_up = halt.or(give_up.cancelled()).await;
+            given_up.map(|()| halt.fail(Fault::passing("it was stopped without a last checkpoint")))
+        };
+        self.host.workers.start(fail);
     }
 
     /// None if the source topics or the pipeline changed, and another attempt must go on with them.
     fn attempt(&mut self) -> Result<Option<Ending>, Error> {
         let pipeline = self.versions().running.plan.pipeline.clone();
         self.pipeline = pipeline;
-        let Some(Takeover {
+        match self.take_over()? {
+            Start::Whole(takeover) => self.flow(*takeover),
+            Start::Lead(leading) => self.lead(*leading),
+            Start::Finished => Ok(Some(Ending::Finished)),
+        }
+    }
+
+    fn flow(&mut self, takeover: Takeover) -> Result<Option<Ending>, Error> {
+        let Takeover {
             cluster,
             writer,
             destinations,
@@ -269,14 +314,15 @@ impl Run<'_> {
             positions,
             partitions,
             snapshot,
-        }) = self.take_over()?
-        else {
-            return Ok(Some(Ending::Finished));
-        };
+            warm,
+        } = takeover;
+        let inputs: Vec<_> = sources.iter().map(|topic| topic.name.clone()).collect();
+        self.handle.status.send_modify(|status| status.tasks = Some(Vec::new()));
         let (halt, claim) = (Halt::default(), self.claim.as_ref().expect("just taken over"));
         self.handle.meter.begin(&positions, &sources, &snapshot.watermarks);
         let setting = Setting {
             version: self.versions().running.clone(),
+            seat: self.stored.seat,
             outlets: Arc::new(Outlets::on_kafka(
                 cluster.clone(),
                 sources,
@@ -294,18 +340,12 @@ impl Run<'_> {
             gauges: Default::default(),
             meter: self.handle.meter.clone(),
         };
-        let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot);
+        let (flow, outputs) = Flow::open(&self.host.workers, setting, partitions, snapshot, warm);
         let setting = flow.setting.clone();
         let followers = Followers::start(self, claim, cluster.clone(), &halt).inspect_err(|_| halt.end())?;
         let (committed, handover) = (AtomicU64::new(0), Handover::default());
         let replayed = base.as_ref().map(|base| base.replayed.clone()).unwrap_or_default();
-        let (giving_up, give_up) = (halt.clone(), self.handle.give_up.clone());
-        self.host.workers.start(async move {
-            giving_up
-                .or(give_up.cancelled())
-                .await
-                .map(|()| giving_up.fail(Fault::passing("it was stopped without a last checkpoint")))
-        });
+        self.watch(&halt);
         let upgrader = Upgrader {
             run: self,
             handover: &handover,
@@ -319,9 +359,15 @@ impl Run<'_> {
             cluster: &*cluster,
             writer,
             destinations,
+            inputs: inputs.clone(),
+            mail: base
+                .iter()
+                .flat_map(|base| &base.share)
+                .map(|share| mail::Sender::new(&self.pipeline.name, share))
+                .next(),
             tables: &tables,
             parent,
-            base,
+            base: base.clone(),
             followers,
             flow: &setting,
             committed: &committed,
@@ -329,8 +375,9 @@ impl Run<'_> {
         };
         let mut ending = None;
         let read = || {
-            let read = Source::open(self, claim, &cluster, flow, positions, &committed, &handover)
-                .and_then(|source| source.run(replayed));
+            let read =
+                Source::open(self, &cluster, flow, (inputs, positions), base.as_deref(), (&committed, &handover))
+                    .and_then(|source| source.run(replayed));
             handover.closed.cancel();
             ending = read.map_err(|fault| halt.fail(fault)).ok().flatten();
         };

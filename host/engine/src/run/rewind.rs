@@ -52,10 +52,16 @@ impl Run<'_> {
         self.adopt_plugins(manifest, store)
     }
 
-    /// Copies the savepoint into the store, as the checkpoint before this generation's first.
-    pub fn import(&self, Found { store, savepoint, .. }: &Found, last: Option<&Manifest>) -> Result<Manifest, Fault> {
+    /// Copies the savepoint into the store, as the checkpoint before this generation's first. `last` is kept if it
+    /// `is_whole`.
+    pub fn import(
+        &self,
+        Found { store, savepoint, .. }: &Found,
+        last: Option<&Manifest>,
+        is_whole: bool,
+    ) -> Result<Manifest, Fault> {
         let claim = self.claim.as_ref().expect("claimed");
-        last.map(|last| self.stored.keep_restore_point(claim, "rewind", last)).transpose()?;
+        last.filter(|_| is_whole).map(|last| self.stored.keep_restore_point(claim, "rewind", last)).transpose()?;
         let id = CheckpointId { generation: claim.generation, sequence: 0 };
         let mut manifest = self.host.wait(store.copy_checkpoint(&savepoint.manifest, &self.stored.store, id))?;
         // What a table is owed is the original's to commit, and not a clone's.

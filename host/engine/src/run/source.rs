@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::Instant;
 use weir_core::{
-    checkpoint::{CheckpointId, PartitionState},
+    checkpoint::{CheckpointId, Manifest, PartitionState},
     replay::Replayed,
     time::Activity,
 };
@@ -20,6 +20,8 @@ use super::{
     Ending, Phase, Run, Until, Upgraded,
     committer::Mark,
     feed::{Feed, LINGER},
+    handle::UpgradeRequest,
+    mail::Receiver,
     replay::Replaying,
     survey::Surveys,
     upgrade::{Handover, Ready},
@@ -27,18 +29,26 @@ use super::{
 use crate::{
     flow::{BATCH_BYTES, Flow},
     lock,
-    stored::Claim,
 };
 
 /// A barrier enters after this much input, whatever the interval.
 const CHECKPOINT_BYTES: usize = 1 << 30;
 /// The longest wait for something to do. Records, requests, commits and surveys all wake the thread.
 const WAIT: Duration = Duration::from_secs(2);
+/// What other tasks have sent goes first, so that a task takes on no more than it can finish; but not for ever.
+const MAIL_IN_A_ROW: usize = 8;
 
 pub struct Source<'a> {
     run: &'a Run<'a>,
     flow: Flow<'a, Mark>,
     feed: Feed<'a>,
+    mail: Option<Receiver>,
+    /// How many looks in a row have found some.
+    mail_in_a_row: usize,
+    /// The feed has given records since the last barrier.
+    has_read: bool,
+    /// The end of time has passed.
+    finished: bool,
     surveys: Surveys,
     /// What the flow was last told.
     activity: Activity,
@@ -60,13 +70,14 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     pub fn open(
         run: &'a Run<'a>,
-        claim: &Claim,
         cluster: &'a Arc<dyn Kafka>,
         flow: Flow<'a, Mark>,
-        positions: Vec<PartitionState>,
-        committed: &'a AtomicU64,
-        handover: &'a Handover,
+        (topics, positions): (Vec<String>, Vec<PartitionState>),
+        base: Option<&Manifest>,
+        (committed, handover): (&'a AtomicU64, &'a Handover),
     ) -> Result<Self> {
+        let claim = run.claim.as_ref().expect("claimed");
+        let share = base.and_then(|base| base.share.as_ref()).filter(|share| !share.watermarks.is_empty());
         let (workers, halt, stop) = (&run.host.workers, flow.setting.halt.clone(), run.handle.stop.clone());
         let own = lock(&run.handle.source).insert(workers.scheduler().waker()).clone();
         workers.start(async move {
@@ -74,11 +85,13 @@ impl<'a> Source<'a> {
             own.wake();
         });
         let interval = run.pipeline.checkpoint_interval;
-        let mut topics: Vec<_> = positions.iter().map(|state| state.topic.clone()).collect();
-        topics.dedup();
         Ok(Self {
             surveys: Surveys::start(workers, cluster.clone(), &run.pipeline, topics, &flow.setting),
             feed: Feed::open(run, &**cluster, positions)?,
+            mail: share.map(|share| Receiver::open(&**cluster, &run.pipeline.name, share)).transpose()?,
+            mail_in_a_row: 0,
+            has_read: false,
+            finished: base.is_some_and(|base| base.finished),
             activity: Activity::All,
             barrier: (CheckpointId { generation: claim.generation, sequence: 0 }, Instant::now()),
             interval: interval.min(run.host.kafka.transaction_timeout(interval) / 3),
@@ -103,12 +116,14 @@ impl<'a> Source<'a> {
             match self.run.options.until {
                 _ if self.run.handle.stop.is_cancelled() => break Some(Ending::Stopped),
                 _ if self.outdated || self.feed.is_outdated => break None,
-                Until::End if self.feed.is_done() => break Some(Ending::ReachedEnd),
-                Until::Drained if self.feed.is_done() => {
+                Until::Drained if self.feed.is_done() && !self.finished => {
                     self.flow.submit(self.feed.nothing(), Activity::Ended)?;
-                    self.untried = false;
-                    break Some(Ending::Finished);
+                    (self.finished, self.untried) = (true, false);
+                    self.unsaved.get_or_insert_default();
                 }
+                // A task goes on taking what the others send, until its lead ends them all.
+                Until::End if self.feed.is_done() && self.run.post.is_none() => break Some(Ending::ReachedEnd),
+                Until::Drained if self.finished && self.run.post.is_none() => break Some(Ending::Finished),
                 _ => self.step(&mut replayed)?,
             }
         };
@@ -121,7 +136,16 @@ impl<'a> Source<'a> {
         let room = if bytes < CHECKPOINT_BYTES { self.run.budget.load(Relaxed).saturating_sub(records) } else { 0 };
         let (until_due, is_paused) =
             (self.interval.saturating_sub(self.barrier.1.elapsed()), self.run.handle.is_paused());
+        let is_done = self.finished || self.run.options.until != Until::Stopped && self.feed.is_done();
+        let rests = is_paused || is_done || self.mail.as_ref().is_some_and(Receiver::is_ahead);
         if self.committed.load(Relaxed) == self.barrier.0.sequence {
+            if let Some(post) = self.run.post {
+                // Once the edition has passed, this task's checkpoints name it too.
+                if self.untried && post.is_passed(&self.flow.setting.version.plan) {
+                    (self.untried, _) = (false, self.unsaved.get_or_insert_default());
+                }
+                post.is_through.fetch_or(is_done && self.unsaved.is_none(), Relaxed);
+            }
             let phase = if is_paused && self.unsaved.is_none() { Phase::Paused } else { Phase::Running };
             if self.phase != phase {
                 self.run.handle.enter(phase.clone());
@@ -133,19 +157,32 @@ impl<'a> Source<'a> {
             // A trial is not cut short for the next upgrade's sake.
             let is_wanted =
                 (self.untried || !self.run.versions().on_trial) && self.handover.wants_checkpoint.swap(false, Relaxed);
-            if is_wanted || self.unsaved.is_some() && (room == 0 || until_due.is_zero() || is_paused) {
+            let is_due = room == 0 || until_due.is_zero() || rests && self.mail_in_a_row == 0;
+            if is_wanted || self.unsaved.is_some() && is_due {
                 self.send_barrier(None);
                 return Ok(());
             }
         }
-        if room == 0 || is_paused {
+        if room == 0 || rests && self.mail.is_none() {
             self.run.host.workers.scheduler().park(WAIT);
             return Ok(());
         }
 
         let setting = &self.flow.setting;
         let most = (room.min(setting.gauges.batch_size.records()), BATCH_BYTES * setting.version.plan.batch_scale());
-        let batch = self.feed.read(most, if self.unsaved.is_some() { until_due.clamp(LINGER, WAIT) } else { WAIT })?;
+        let wait = if self.unsaved.is_some() { until_due.clamp(LINGER, WAIT) } else { WAIT };
+        let mail_wait = if !rests {
+            Duration::ZERO
+        } else if self.mail_in_a_row > 0 {
+            LINGER
+        } else {
+            wait
+        };
+        self.take_mail(most, mail_wait)?;
+        if rests || !self.mail_in_a_row.is_multiple_of(MAIL_IN_A_ROW) {
+            return Ok(());
+        }
+        let batch = self.feed.read(most, if self.mail_in_a_row > 0 { Duration::ZERO } else { wait })?;
         if std::mem::take(&mut self.feed.has_moved) {
             self.unsaved.get_or_insert_default();
         }
@@ -153,17 +190,37 @@ impl<'a> Source<'a> {
         let activity =
             survey.and_then(|survey| self.feed.take_in(&survey, &self.flow)).unwrap_or_else(|| self.feed.activity());
         if batch.records() > 0 || self.flow.setting.version.plan.timed && activity != self.activity {
-            let unsaved = self.unsaved.get_or_insert_default();
-            *unsaved = (unsaved.0 + batch.records(), unsaved.1 + batch.bytes());
+            self.count(batch.records(), batch.bytes());
+            self.has_read |= batch.records() > 0;
             self.activity =
                 if matches!(activity, Activity::QuietUntil(_)) { self.feed.activity() } else { activity.clone() };
             self.flow.submit(batch, activity)?;
-            // A trial lasts a whole interval from its first input.
-            if std::mem::take(&mut self.untried) {
-                self.barrier.1 = Instant::now();
-            }
         }
-        self.feed.pause_and_resume(&self.flow)
+        self.feed.pause_and_resume(&mut self.flow)
+    }
+
+    fn take_mail(&mut self, most: (usize, usize), wait: Duration) -> Result<()> {
+        let Some(all) = self.mail.as_mut().map(|mail| mail.read(most, wait)).transpose()?.flatten() else {
+            self.mail_in_a_row = 0;
+            return Ok(());
+        };
+        self.mail_in_a_row += 1;
+        self.unsaved.get_or_insert_default();
+        for arrivals in all {
+            self.count(arrivals.records, arrivals.bytes());
+            self.flow.admit(arrivals)?;
+        }
+        Ok(())
+    }
+
+    /// For input that is about to enter the flow.
+    fn count(&mut self, records: usize, bytes: usize) {
+        let unsaved = self.unsaved.get_or_insert_default();
+        *unsaved = (unsaved.0 + records, unsaved.1 + bytes);
+        // A trial lasts a whole interval from its first input.
+        if std::mem::take(&mut self.untried) {
+            self.barrier.1 = Instant::now();
+        }
     }
 
     /// `last` is Some for an attempt's last barrier.
@@ -196,11 +253,12 @@ impl<'a> Source<'a> {
         Ok(true)
     }
 
-    fn swap(&mut self, Ready { upgrade, version, standbys, replaces_trial, reply, _taken }: Ready) {
+    fn swap(&mut self, Ready { request, version, standbys, replaces_trial, _taken }: Ready) {
         if replaces_trial && !self.untried {
             // That version has had input since, so the request must be looked at again when its trial is over.
-            return lock(&self.run.handle.upgrades).push_front((upgrade, reply));
+            return lock(&self.run.handle.upgrades).push_front(request);
         }
+        let UpgradeRequest { upgrade, reply, .. } = request;
         let Some(standbys) = standbys else {
             self.run.try_out(version, upgrade.drop_state);
             self.run.handle.enter(Phase::Starting);
@@ -221,7 +279,14 @@ impl<'a> Source<'a> {
     fn next_mark(&mut self, last: Option<Option<Ending>>) -> Mark {
         self.barrier = (CheckpointId { sequence: self.barrier.0.sequence + 1, ..self.barrier.0 }, Instant::now());
         self.unsaved = None;
+        if let Some(mail) =
+            self.mail.as_mut().filter(|_| std::mem::take(&mut self.has_read) && self.flow.setting.version.plan.timed)
+        {
+            mail.note_pace(self.flow.pace);
+        }
         Mark {
+            finished: self.finished,
+            inbox: self.mail.as_ref().map(|mail| mail.inbox.clone()),
             state: Arc::new(StateWriter::new(self.run.stored.store.clone(), self.barrier.0)),
             positions: self.feed.positions(),
             plan: (!self.untried).then(|| self.flow.setting.version.plan.clone()),

@@ -1,12 +1,18 @@
 //! A run's side of its table sinks: what a checkpoint keeps of them, and the commits that follow it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use weir_core::{
+    Millis,
     chain::Link,
     checkpoint::Manifest,
     table::{Pending, TableSink, TableState},
+    tasks::{chain_name, split_chain_name},
     time::{self, EVENT_TIMES, START_OF_TIME},
 };
 use weir_io::{
@@ -24,6 +30,8 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct OpenTable {
     sink: TableSink,
+    /// What checkpoints call its chain of commits.
+    chain: String,
     upserts: bool,
     pub table: Arc<dyn Table>,
 }
@@ -39,11 +47,15 @@ impl Run<'_> {
     /// One for each table sink.
     pub fn open_tables(&self) -> Result<Vec<OpenTable>> {
         let plan = self.versions().running.plan.clone();
-        let open = |(sink, upserts): (&TableSink, bool)| {
-            let table = self.host.wait(self.host.lake.open(&plan.pipeline, sink, upserts))?;
-            Ok(OpenTable { sink: sink.clone(), upserts, table })
-        };
-        plan.table_sinks().map(open).collect()
+        let task = self.stored.seat.map(|seat| seat.task);
+        plan.table_sinks()
+            .map(|(sink, upserts)| self.open_table(sink, upserts, chain_name(&sink.to_string(), task)))
+            .collect()
+    }
+
+    fn open_table(&self, sink: &TableSink, upserts: bool, chain: String) -> Result<OpenTable> {
+        let table = self.host.wait(self.host.lake.open(&self.pipeline, sink, upserts))?;
+        Ok(OpenTable { sink: sink.clone(), chain, upserts, table })
     }
 
     /// Refuses a sink that is set up wrongly. A catalog that has been reached before is waited for instead.
@@ -58,9 +70,11 @@ impl Run<'_> {
     /// Refuses a savepoint after which rows have been appended, unless told to repeat them.
     pub fn check_repeats(&self, savepoint: &Manifest, last: &Manifest) -> Result<()> {
         let plan = self.versions().running.plan.clone();
-        let latest = |manifest: &Manifest, sink: &TableSink| manifest.tables.get(&sink.to_string())?.latest();
-        let mut appended = plan.table_sinks().filter(|&(sink, upserts)| !upserts && latest(last, sink).is_some());
-        match appended.find(|&(sink, _)| latest(last, sink) != latest(savepoint, sink)) {
+        let latest = |manifest: &Manifest, sink: &TableSink| -> BTreeSet<i64> {
+            manifest.chains_of(&sink.to_string()).filter_map(TableState::latest).collect()
+        };
+        let mut appended = plan.table_sinks().filter(|&(_, upserts)| !upserts);
+        match appended.find(|&(sink, _)| !latest(last, sink).is_subset(&latest(savepoint, sink))) {
             Some((sink, _)) if !self.options.repeat_rows => Err(would_repeat(sink)),
             _ => Ok(()),
         }
@@ -69,32 +83,54 @@ impl Run<'_> {
     /// Brings each table up to the checkpoint that the attempt goes on from.
     pub fn resume_tables(&self, base: Option<&Manifest>, is_savepoint: bool) -> Result<Vec<OpenTable>> {
         let (tables, none) = (self.open_tables()?, TableState::default());
-        for OpenTable { sink, upserts, table } in &tables {
-            let state = base.and_then(|base| base.tables.get(&sink.to_string())).unwrap_or(&none);
-            let work = self.host.wait(read_work(&self.stored.store, state))?;
-            if let Some(latest) = state.latest() {
-                let (token, was_reset) =
-                    (format!("{}@{latest}", sink.full_name()), base.is_some_and(|base| base.partitions.is_empty()));
-                match self.host.wait(table.resume(state, &work))? {
-                    // A rewind leaves the chain, to which the host that it replaces may yet add a commit.
-                    Ok(()) if is_savepoint => {}
-                    Ok(()) => continue,
-                    Err(astray) if was_reset || self.options.accept_loss.contains(&token) => {
-                        tracing::warn!("{sink} {astray}; going on with it as it is");
-                    }
-                    Err(Astray::Ahead) if is_savepoint && (*upserts || self.options.repeat_rows) => {}
-                    Err(Astray::Ahead) if is_savepoint => return Err(would_repeat(sink)),
-                    Err(astray) => {
-                        return Err(Fault::fatal(format_args!(
-                            "{sink} {astray}. To write all its rows again, reset the pipeline's offsets. To go on \
-                             with the table as it is, run or resume with --accept-loss {token}"
-                        )));
-                    }
-                }
-            }
-            self.host.wait(table.start_anew(state, &work))?;
+        for open in &tables {
+            let state = base.and_then(|base| base.tables.get(&open.chain)).unwrap_or(&none);
+            self.resume_chain(open, state, base.is_some_and(was_reset), is_savepoint)?;
         }
         Ok(tables)
+    }
+
+    /// The same for what a whole checkpoint has of earlier tasks' chains, which later tasks go on with.
+    pub fn resume_task_chains(&self, whole: &mut Manifest, is_savepoint: bool) -> Result<()> {
+        let (plan, was_reset) = (self.versions().running.plan.clone(), was_reset(whole));
+        for (name, state) in
+            whole.tables.iter_mut().filter(|(_, own)| own.pending.is_some() || is_savepoint || was_reset)
+        {
+            let (place, task) = split_chain_name(name);
+            if let Some((sink, upserts)) =
+                plan.table_sinks().find(|(sink, _)| task.is_some() && sink.to_string() == place)
+            {
+                let open = self.open_table(sink, upserts, name.clone())?;
+                self.resume_chain(&open, state, was_reset, is_savepoint)?;
+                *state = open.table.state();
+            }
+        }
+        Ok(())
+    }
+
+    fn resume_chain(&self, open: &OpenTable, state: &TableState, was_reset: bool, is_savepoint: bool) -> Result<()> {
+        let (OpenTable { sink, upserts, table, .. }, work) =
+            (open, self.host.wait(read_work(&self.stored.store, state))?);
+        if let Some(latest) = state.latest() {
+            let token = format!("{}@{latest}", sink.full_name());
+            match self.host.wait(table.resume(state, &work))? {
+                // A rewind leaves the chain, to which the host that it replaces may yet add a commit.
+                Ok(()) if is_savepoint => {}
+                Ok(()) => return Ok(()),
+                Err(astray) if was_reset || self.options.accept_loss.contains(&token) => {
+                    tracing::warn!("{sink} {astray}; going on with it as it is");
+                }
+                Err(Astray::Ahead) if is_savepoint && (*upserts || self.options.repeat_rows) => {}
+                Err(Astray::Ahead) if is_savepoint => return Err(would_repeat(sink)),
+                Err(astray) => {
+                    return Err(Fault::fatal(format_args!(
+                        "{sink} {astray}. To write all its rows again, reset the pipeline's offsets. To go on with the \
+                         table as it is, run or resume with --accept-loss {token}"
+                    )));
+                }
+            }
+        }
+        self.host.wait(table.start_anew(state, &work))
     }
 
     /// Makes a table's commit, and waits for a catalog or a store that is away.
@@ -123,11 +159,20 @@ impl Run<'_> {
     }
 }
 
-/// Adds the tables to a manifest, and their work to its state files.
+fn was_reset(checkpoint: &Manifest) -> bool {
+    checkpoint.partitions.is_empty() && checkpoint.share.is_none()
+}
+
+pub fn note_chains(tables: &[OpenTable], manifest: &mut Manifest) {
+    manifest.tables.extend(tables.iter().map(|open| (open.chain.clone(), open.table.state())));
+}
+
+/// Adds the tables to a manifest, and their work to its state files. With that work, they have all that any task makes of
+/// the time before `watermark`.
 pub async fn record<'a>(
     tables: &'a [OpenTable],
     sealed: Vec<Option<Sealed>>,
-    pipeline: &str,
+    (pipeline, watermark): (&str, Millis),
     manifest: &mut Manifest,
     files: &StateWriter,
 ) -> Vec<Due<'a>> {
@@ -140,24 +185,25 @@ pub async fn record<'a>(
             for chunk in work.chunks(CHUNK_BYTES) {
                 link.chunks.push(files.append(work.slice_ref(chunk)).await);
             }
-            let pending = Pending { snapshot, summary: summary(pipeline, manifest), work: link };
+            let pending = Pending { snapshot, summary: summary(pipeline, manifest, watermark), work: link };
             state.pending = Some(pending.clone());
             due.push(Due { open, pending, work });
         }
-        manifest.tables.insert(open.sink.to_string(), state);
+        manifest.tables.insert(open.chain.clone(), state);
     }
     due
 }
 
-fn summary(pipeline: &str, manifest: &Manifest) -> BTreeMap<String, String> {
+fn summary(pipeline: &str, manifest: &Manifest, watermark: Millis) -> BTreeMap<String, String> {
     let offsets: serde_json::Value = manifest.positions().map(|state| (state.name(), state.offset.0)).collect();
     let mut summary = BTreeMap::from([
         ("weir.pipeline".into(), pipeline.to_owned()),
         ("weir.checkpoint".into(), manifest.id.to_string()),
         ("weir.offsets".into(), offsets.to_string()),
     ]);
-    if manifest.watermark != START_OF_TIME {
-        summary.insert("weir.watermark".into(), time::display(manifest.watermark.min(*EVENT_TIMES.end())));
+    summary.extend(manifest.share.as_ref().map(|share| ("weir.task".into(), share.seat.task.to_string())));
+    if watermark != START_OF_TIME {
+        summary.insert("weir.watermark".into(), time::display(watermark.min(*EVENT_TIMES.end())));
     }
     summary
 }

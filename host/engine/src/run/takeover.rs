@@ -6,24 +6,39 @@ use std::sync::{Arc, Mutex, atomic::AtomicUsize};
 use weir_core::{
     batch::Partition,
     checkpoint::{CheckpointId, Manifest, PartitionState},
-    pipeline::Pipeline,
+    pipeline::{Pipeline, exchange_topic},
     positions::TopicExtent,
     recovery::InRedis,
-    time::{START_OF_TIME, Watermarks},
+    time::{CutClock, Notice, START_OF_TIME, Watermarks},
 };
 use weir_io::{
     Fault, Result,
-    kafka::{Destinations, Kafka, LastCommit, Writer},
+    kafka::{Destination, Destinations, Kafka, LastCommit, Writer},
     store::StateStore,
 };
 
-use super::{Handle, Options, Run, Versions, placing::partitions_of, rows::Rows, tables::OpenTable};
+use super::{
+    Handle, Options, Run, Versions,
+    lead::{Found, Leading},
+    placing::partitions_of,
+    rows::Rows,
+    tables::OpenTable,
+    task::Post,
+};
 use crate::{
     Error, Host, Stored,
-    flow::{Snapshot, Version},
+    flow::{Snapshot, Version, Warm},
     lock,
     stored::plan_from,
 };
+
+pub enum Start {
+    /// It reads records.
+    Whole(Box<Takeover>),
+    Lead(Box<Leading>),
+    /// The pipeline is finished, and has nothing left to do.
+    Finished,
+}
 
 /// Where an attempt begins.
 pub struct Takeover {
@@ -40,6 +55,7 @@ pub struct Takeover {
     pub positions: Vec<PartitionState>,
     pub partitions: Arc<[Partition]>,
     pub snapshot: Snapshot,
+    pub warm: Warm,
 }
 
 impl<'a> Run<'a> {
@@ -49,8 +65,10 @@ impl<'a> Run<'a> {
         pipeline: &Pipeline,
         options: &'a Options,
         handle: &'a Handle,
+        post: Option<&'a Post>,
     ) -> Result<Self, Error> {
         let stored = Stored::of(host, &pipeline.name)?;
+        let stored = post.map(|post| stored.of_task(post.seat)).unwrap_or(stored);
         let savepoint = options.from_savepoint.as_deref().map(|which| stored.find_savepoint(which)).transpose()?;
         // A file in the folder may be broken or gone, and the pinned one be fine.
         let plan = match stored.plan(pipeline, &options.upgrade.clone().unwrap_or_default()) {
@@ -82,38 +100,68 @@ impl<'a> Run<'a> {
             host,
             options,
             handle,
+            post,
             stored,
         })
     }
 
-    /// None if the pipeline is finished and has nothing left to do.
-    pub fn take_over(&mut self) -> Result<Option<Takeover>, Error> {
+    pub fn take_over(&mut self) -> Result<Start, Error> {
         let (host, pipeline) = (self.host, &self.pipeline.clone());
         let (cluster, extents) = self.look_around()?;
         let topics: Vec<_> = extents.iter().map(|topic| topic.name.clone()).collect();
         let destinations = cluster.prepare_topics(host.workers.io(), pipeline, &extents)?;
+        let warm = self.succeed(&*cluster)?;
         let waits = || !self.handle.stop.is_cancelled();
         self.claim = Some(host.wait(self.stored.claim(self.claim.as_ref(), self.moved_after, waits))?);
         let chosen = lock(&self.narrowest).clone();
+        let exchange = self.post.filter(|post| post.division.inboxes.is_some());
+        let exchange = exchange.map(|post| Destination::for_exchange(exchange_topic(&pipeline.name), post.seat.tasks));
         let own = [&destinations.dead_letters, &destinations.commits];
-        let all: Vec<_> = destinations.sinks.iter().chain(&chosen).chain(own).collect();
-        let writer = self.stored.fence(&*cluster, pipeline.checkpoint_interval, &all)?;
-        let last = self.recover(&*cluster)?;
-        let parent = last.as_ref().map(|last| last.id);
-        let imported =
-            self.pending_savepoint(last.as_ref()).map(|found| self.import(found, last.as_ref())).transpose()?;
-        last.iter().filter(|_| imported.is_none()).try_for_each(|last| self.check_delivery(last))?;
-        let (is_savepoint, base) = (imported.is_some(), imported.or(last).map(Arc::new));
+        let all: Vec<_> = destinations.sinks.iter().chain(&chosen).chain(&exchange).chain(own).collect();
+        let mut writer = self.stored.fence(&*cluster, pipeline.checkpoint_interval, &all)?;
+        let mut last = self.recover(&*cluster)?;
+        let (mut parent, mut is_settled, mut was_divided) = (last.as_ref().map(|last| last.id), true, false);
+        if let Some(post) = self.post {
+            last = Some(self.share(post, &*cluster, last)?);
+        } else if let Some(own) = last.take_if(|last| last.division.is_some()) {
+            let closed = match self.meet_division((&*cluster, &mut *writer), &own, &extents)? {
+                Found::Kept { is_outdated } => {
+                    return Ok(Start::Lead(Leading { cluster, writer, own, is_outdated }.into()));
+                }
+                Found::Closed(closed) => *closed,
+            };
+            (self.claim, parent) = (Some(closed.claim), Some(closed.last.id));
+            (last, is_settled, was_divided) = (Some(closed.whole), closed.is_settled, true);
+        }
+        let savepoint = self.pending_savepoint(last.as_ref());
+        if !is_settled && savepoint.is_none() {
+            return Err(Fault::passing("a task sent more records as the pipeline was being joined").into());
+        }
+        let imported = savepoint.map(|found| self.import(found, last.as_ref(), is_settled)).transpose()?;
+        last.iter()
+            .filter(|_| imported.is_none() && self.post.is_none())
+            .try_for_each(|last| self.check_delivery(last))?;
+        let (is_savepoint, mut base) = (imported.is_some(), imported.or(last));
+        if let Some(whole) = base.as_mut().filter(|_| self.post.is_none()) {
+            self.resume_task_chains(whole, is_savepoint)?;
+        }
+        let base = base.map(Arc::new);
         let tables = self.resume_tables(base.as_deref(), is_savepoint)?;
 
-        let stored = match base.as_ref().filter(|base| !base.partitions.is_empty()) {
+        let stored = match base.as_ref().filter(|base| !base.partitions.is_empty() || self.post.is_some()) {
             Some(base) => base.partitions.clone(),
             None => self.first_positions(&*cluster, &extents)?,
         };
         // Asked again, since a position may be newer than the first answer.
         let extents = cluster.extents(&topics)?;
-        if let Some(finished) = base.as_ref().filter(|base| base.finished) {
-            return self.refuse_more(finished, &extents).map(|()| None);
+        if let Some(finished) = base.as_ref().filter(|base| base.finished && self.post.is_none()) {
+            // Its tasks finished it, and their lead did not get so far as to say so.
+            if was_divided {
+                let claim = self.claim.as_ref().expect("claimed");
+                let (whole, hash) = self.stored.commit(&mut *writer, claim, parent, Manifest::clone(finished))?;
+                self.stored.record(claim, &whole, &hash)?;
+            }
+            return self.refuse_more(finished, &extents).map(|()| Start::Finished);
         }
         if let Some(base) = &base {
             self.adopt_plugins(base, &self.stored.store)?;
@@ -121,7 +169,8 @@ impl<'a> Run<'a> {
         let plan = self.versions().running.plan.clone();
         self.versions().on_trial = base.as_ref().is_some_and(|base| !plan.wrote(base));
         self.stored.keep_plugins(&plan)?;
-        let positions = self.positions(&stored, &extents)?;
+        let mut positions = self.positions(&stored, &extents)?;
+        positions.retain(|state| self.reads(&state.topic, state.partition));
         self.set_bounds(&*cluster, &positions)?;
 
         let partition = |state: &PartitionState| {
@@ -136,6 +185,7 @@ impl<'a> Run<'a> {
                 partitions: positions.iter().map(|state| state.watermark).collect(),
                 operators: base.as_ref().map_or(START_OF_TIME, |base| base.watermark),
             },
+            clocks: base.as_deref().map(clocks).unwrap_or_default(),
             probation: base
                 .as_ref()
                 .filter(|base| base.pipeline == pipeline.text)
@@ -143,25 +193,31 @@ impl<'a> Run<'a> {
             operators,
         };
         let partitions = positions.iter().map(partition).collect();
-        Ok(Some(Takeover {
+        let tasks = if self.post.is_some() { 1 } else { plan.tasks(self.host, &extents)? };
+        let sources = extents;
+        let takeover = Takeover {
             cluster,
             writer,
             destinations,
             tables,
-            sources: extents,
+            sources,
             parent,
             base,
             positions,
             partitions,
             snapshot,
-        }))
+            warm,
+        };
+        Ok(if tasks > 1 { Start::Lead(self.divide(takeover, tasks)?.into()) } else { Start::Whole(takeover.into()) })
     }
 
     /// Connects, and finds the source topics. Before the first claim it also refuses what it can.
     pub fn look_around(&mut self) -> Result<(Arc<dyn Kafka>, Vec<TopicExtent>), Error> {
         let cluster = self.connect()?;
         let extents = cluster.extents(&cluster.source_topics(&self.pipeline)?)?;
-        if self.claim.is_none() {
+        if self.claim.is_none() && self.post.is_none() {
+            let plan = self.versions().running.plan.clone();
+            plan.tasks(self.host, &extents)?;
             self.look_before_fencing(&*cluster, &extents)?;
         }
         Ok((cluster, extents))
@@ -204,6 +260,7 @@ impl<'a> Run<'a> {
             stored.check_deployment(&commit)?;
         }
         let manifest = host.wait(stored.store.readable_manifest(commit.checkpoint))?;
+        let manifest = manifest.map(|own| stored.view(cluster, own)).transpose()?.map(|(whole, _)| whole);
         manifest.iter().try_for_each(|manifest| host.wait(stored.store.check_state_format(manifest)))?;
         self.probe_tables(manifest.as_ref())?;
         match (self.pending_savepoint(manifest.as_ref()), manifest) {
@@ -240,7 +297,10 @@ impl<'a> Run<'a> {
         if record.as_ref().is_some_and(|record| self.is_moving(record, Some(&claim.deployment))) {
             return Ok(None);
         }
-        Ok(self.host.wait(self.stored.recover(claim, record))?.inspect(|manifest| self.handle.settle(manifest.id)))
+        Ok(self
+            .host
+            .wait(self.stored.recover(claim, record, self.post.map(|post| &post.division)))?
+            .inspect(|manifest| self.handle.settle(manifest.id)))
     }
 
     /// Takes the plugins that a checkpoint pins, unless told to upgrade, and checks that they can read its state.
@@ -257,4 +317,15 @@ impl<'a> Run<'a> {
         }
         Ok(versions.running.plan.inherit(checkpoint, &versions.drop_state).map(drop)?)
     }
+}
+
+/// A task's, as they were at its checkpoint. Nothing is known yet of its own partitions.
+fn clocks(checkpoint: &Manifest) -> Vec<CutClock> {
+    let Some(share) = &checkpoint.share else { return Vec::new() };
+    let clock = |(cut, heard): (usize, &Vec<Notice>)| {
+        let mut notices = heard.clone();
+        notices[share.seat.task as usize] = Notice::at(checkpoint.watermark_at(cut));
+        CutClock { notices, watermark: share.watermarks[cut] }
+    };
+    share.inbox.heard.iter().enumerate().map(clock).collect()
 }

@@ -18,9 +18,9 @@ use tokio_util::sync::CancellationToken;
 use weir_core::{batch::Partition, checkpoint::Manifest, pipeline::Mistake};
 use weir_io::Fault;
 
-use super::{Run, Upgrade, Upgraded, followers::Commits, handle::Reply};
+use super::{Run, Upgrade, Upgraded, followers::Commits, handle::UpgradeRequest};
 use crate::{
-    Error,
+    Error, Plan,
     flow::{Standby, Standbys, Version},
     halt::Halt,
     lock,
@@ -33,6 +33,14 @@ const MOST_ROUNDS: usize = 50;
 /// About how many times its snapshot's size a shard takes in memory, until one has been restored.
 const IN_MEMORY: u64 = 4;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gate {
+    Preparing,
+    /// Set by the upgrader, whose new shards follow each checkpoint from then on.
+    Prepared,
+    Open,
+}
+
 /// Between the upgrader and the source.
 #[derive(Default)]
 pub struct Handover {
@@ -43,13 +51,12 @@ pub struct Handover {
 }
 
 pub struct Ready {
-    pub upgrade: Upgrade,
+    pub request: UpgradeRequest,
     pub version: Version,
     /// None if the attempt is to end, and the next to start with this version.
     pub standbys: Option<Standbys>,
     /// It was checked against the last checkpoint, and not against the running version, which was on trial.
     pub replaces_trial: bool,
-    pub reply: Reply<Upgraded>,
     /// The upgrader waits until this is dropped.
     pub _taken: oneshot::Sender<()>,
 }
@@ -67,42 +74,31 @@ impl Upgrader<'_> {
     pub fn run(self) {
         let handle = self.run.handle;
         while self.check().is_ok() {
-            let Some((upgrade, reply)) = lock(&handle.upgrades).pop_front() else {
+            let Some(request) = lock(&handle.upgrades).pop_front() else {
                 _ = self.wait(handle.upgrade_asked.notified());
                 continue;
             };
-            if reply.is_closed() {
+            if request.reply.is_closed() {
                 continue;
             }
-            match self.prepare(&upgrade) {
+            match self.prepare(&request) {
                 Ok(Some((version, standbys, replaces_trial))) => {
                     let (_taken, taken) = oneshot::channel();
-                    *lock(&self.handover.ready) =
-                        Some(Ready { upgrade, version, standbys, replaces_trial, reply, _taken });
+                    *lock(&self.handover.ready) = Some(Ready { request, version, standbys, replaces_trial, _taken });
                     self.run.handle.wake_source();
                     _ = self.wait(taken);
                 }
-                Ok(None) => _ = reply.send(Ok(Upgraded::Unchanged)),
-                Err(error) => _ = reply.send(Err(error)),
+                Ok(None) => _ = request.reply.send(Ok(Upgraded::Unchanged)),
+                Err(error) => _ = request.reply.send(Err(error)),
             }
         }
     }
 
     /// What [`Ready`] needs. None if there is nothing to change.
-    fn prepare(&self, upgrade: &Upgrade) -> Result<Option<(Version, Option<Standbys>, bool)>, Error> {
-        let (host, running) = (self.run.host, self.run.versions().running.clone());
-        let Upgrade { pipeline, pins, drop_state } = upgrade;
-        if pipeline.name != running.plan.pipeline.name {
-            return Err(Mistake::new(["name"], "a running pipeline cannot be renamed").into());
-        }
-        let version = Version::new(self.run.stored.plan(pipeline, pins)?, host, Some(&running))?;
-        let plan = &version.plan;
-        let changed: Vec<_> =
-            plan.operators.iter().filter(|new| !running.plan.operators.iter().any(|old| old.is_same_as(new))).collect();
-        if changed.is_empty() && *pipeline == running.plan.pipeline {
-            return Ok(None);
-        }
-        host.wait(version.probe())?;
+    fn prepare(&self, request: &UpgradeRequest) -> Result<Option<(Version, Option<Standbys>, bool)>, Error> {
+        let (running, drop_state) = (self.run.versions().running.clone(), &request.upgrade.drop_state);
+        let Some(version) = self.run.version_for(&request.upgrade)? else { return Ok(None) };
+        let (plan, changed) = (&version.plan, changed(&version.plan, &running.plan));
 
         // This waits for the end of a trial that has had input.
         let mut checkpoint = self.checkpoint()?;
@@ -114,19 +110,22 @@ impl Upgrader<'_> {
         }
         drops_state |= !plan.inherit(&checkpoint, drop_state)?.1.is_empty();
         self.run.stored.keep_plugins(plan)?;
-        let is_swap = !replaces_trial
-            && !drops_state
-            && pipeline.has_surroundings_of(&running.plan.pipeline)
-            && plan.table_sinks().eq(running.plan.table_sinks());
-        let standbys = is_swap.then(|| self.restore(&changed, checkpoint)).transpose()?;
+        let is_swap = !replaces_trial && !drops_state && plan.can_swap_with(&running.plan);
+        let standbys = self.restore(if is_swap { &changed } else { &[] }, checkpoint, request)?;
+        let standbys = is_swap.then_some(standbys);
         Ok(Some((version.clone(), standbys, replaces_trial)))
     }
 
     /// Restores new shards for these operators, and has them follow checkpoints until those are small.
-    fn restore(&self, operators: &[&OperatorPlan], mut checkpoint: Arc<Manifest>) -> Result<Standbys, Fault> {
+    fn restore(
+        &self,
+        operators: &[&OperatorPlan],
+        mut checkpoint: Arc<Manifest>,
+        request: &UpgradeRequest,
+    ) -> Result<Standbys, Fault> {
         let mut standbys = Vec::new();
         for &operator in operators {
-            for name in operator.shard_names(&self.partitions, self.run.host.workers.threads()) {
+            for name in operator.shard_names(&self.partitions, self.run.host.workers.threads(), self.run.stored.seat) {
                 standbys.push((operator, Standby::open(operator, name)?));
             }
         }
@@ -139,6 +138,21 @@ impl Upgrader<'_> {
                 break;
             }
             checkpoint = self.checkpoint()?;
+        }
+        if let Some(gate) = &request.gate {
+            gate.send_if_modified(|gate| *gate == Gate::Preparing && std::mem::replace(gate, Gate::Prepared) != *gate);
+            let mut commits = self.commits.clone();
+            while *gate.borrow() != Gate::Open {
+                if request.reply.is_closed() {
+                    return Err(interrupted());
+                }
+                let latest = commits.borrow_and_update().clone().filter(|(latest, _)| latest.id != checkpoint.id);
+                if let Some((latest, _)) = latest.filter(|_| standbys.iter().all(|(_, standby)| !standby.is_cold)) {
+                    checkpoint = self.run.stored.store.hold(&latest);
+                    self.follow(&mut standbys, &checkpoint)?;
+                }
+                self.wait(async { tokio::time::sleep(SMALL_ROUND).await })?;
+            }
         }
         let mut by_id = Standbys::new();
         standbys
@@ -163,7 +177,13 @@ impl Upgrader<'_> {
             }
             let (operator, standby) = &mut standbys[index];
             if is_warm || fits() {
-                host.wait(standby.follow(operator, store, &chain, checkpoint.watermark, &HashMap::new()))?;
+                host.wait(standby.follow(
+                    operator,
+                    store,
+                    &chain,
+                    checkpoint.watermark_at(operator.stage),
+                    &HashMap::new(),
+                ))?;
                 largest = largest.max(Some(standby.memory()));
             }
             if !is_warm {
@@ -193,6 +213,27 @@ impl Upgrader<'_> {
     fn check(&self) -> Result<(), Fault> {
         if self.handover.closed.is_cancelled() || self.halt.check().is_err() { Err(interrupted()) } else { Ok(()) }
     }
+}
+
+impl Run<'_> {
+    /// None if it is the one that runs.
+    pub(super) fn version_for(&self, Upgrade { pipeline, pins, .. }: &Upgrade) -> Result<Option<Version>, Error> {
+        let running = self.versions().running.clone();
+        if pipeline.name != running.plan.pipeline.name {
+            return Err(Mistake::new(["name"], "a running pipeline cannot be renamed").into());
+        }
+        let version = Version::new(self.stored.plan(pipeline, pins)?, self.host, Some(&running))?;
+        if changed(&version.plan, &running.plan).is_empty() && *pipeline == running.plan.pipeline {
+            return Ok(None);
+        }
+        self.host.wait(version.probe())?;
+        Ok(Some(version))
+    }
+}
+
+/// The operators that need new shards.
+fn changed<'p>(plan: &'p Plan, running: &Plan) -> Vec<&'p OperatorPlan> {
+    plan.operators.iter().filter(|new| !running.operators.iter().any(|old| old.is_same_as(new))).collect()
 }
 
 fn interrupted() -> Fault {

@@ -9,6 +9,8 @@ pub enum Operation {
     Read,
     Write,
     Create,
+    Delete,
+    Alter,
     Describe,
     DescribeConfigs,
 }
@@ -33,6 +35,8 @@ impl Operation {
             Native::RD_KAFKA_ACL_OPERATION_READ => Some(Self::Read),
             Native::RD_KAFKA_ACL_OPERATION_WRITE => Some(Self::Write),
             Native::RD_KAFKA_ACL_OPERATION_CREATE => Some(Self::Create),
+            Native::RD_KAFKA_ACL_OPERATION_DELETE => Some(Self::Delete),
+            Native::RD_KAFKA_ACL_OPERATION_ALTER => Some(Self::Alter),
             Native::RD_KAFKA_ACL_OPERATION_DESCRIBE => Some(Self::Describe),
             Native::RD_KAFKA_ACL_OPERATION_DESCRIBE_CONFIGS => Some(Self::DescribeConfigs),
             _ => None,

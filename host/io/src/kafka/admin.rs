@@ -1,4 +1,4 @@
-//! Two admin requests that the safe wrapper lacks: topic ids and rights, and offsets at a chosen isolation level.
+//! Admin requests that the safe wrapper lacks, or has only on a client of their own.
 
 use std::{
     collections::HashMap,
@@ -155,6 +155,58 @@ pub(super) unsafe fn list_offsets(
         }
     }
     Ok(offsets)
+}
+
+/// # Safety
+/// `client` is a live client.
+pub(super) unsafe fn delete_records(
+    client: *mut sys::rd_kafka_t,
+    topic: &str,
+    partition: i32,
+    before: i64,
+) -> Result<()> {
+    let (doing, list) = (format!("trimming {topic}:{partition}"), partition_list([(topic, partition, before)]));
+    // SAFETY: the list and the request are copied by their calls. The event's list is read before the event is freed.
+    let code = unsafe {
+        let mut deletion = Owned(sys::rd_kafka_DeleteRecords_new(list.ptr()), sys::rd_kafka_DeleteRecords_destroy);
+        let send = |options: *mut _, queue| sys::rd_kafka_DeleteRecords(client, &mut deletion.0, 1, options, queue);
+        let event = request(client, &doing, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DELETERECORDS, send)?;
+        let done = &*sys::rd_kafka_DeleteRecords_result_offsets(sys::rd_kafka_event_DeleteRecords_result(event.0));
+        if done.cnt > 0 { Code::from((*done.elems).err) } else { Code::UnknownPartition }
+    };
+    match code {
+        Code::NoError => Ok(()),
+        code => Err(fault_needing(doing, Some(code), code, &[Acl::topic(Operation::Delete, topic)])),
+    }
+}
+
+/// The client id of each member of a group. It fails unless `broker` is the group's coordinator.
+///
+/// librdkafka must not be left to find that: it aborts the process if the request times out just before it has.
+///
+/// # Safety
+/// `client` is a live client.
+pub(super) unsafe fn group_members(client: *mut sys::rd_kafka_t, group: &str, broker: i32) -> Result<Vec<String>> {
+    let (doing, name) = (format!("describing the group {group}"), CString::new(group).expect("names are checked"));
+    // SAFETY: the name is copied by the call. What the event lends is copied before it is freed.
+    unsafe {
+        let send = |options: *mut _, queue| {
+            sys::rd_kafka_AdminOptions_set_broker(options, broker, [0].as_mut_ptr(), 1);
+            sys::rd_kafka_DescribeConsumerGroups(client, &mut name.as_ptr(), 1, options, queue)
+        };
+        let event = request(client, &doing, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, send)?;
+        let (result, mut count) = (sys::rd_kafka_event_DescribeConsumerGroups_result(event.0), 0);
+        let groups = array(sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count), count);
+        let &described = groups.first().ok_or_else(|| fault(&doing, None, "no answer"))?;
+        match Code::from(sys::rd_kafka_error_code(sys::rd_kafka_ConsumerGroupDescription_error(described))) {
+            Code::NoError => {}
+            Code::GroupIdNotFound => return Ok(Vec::new()),
+            code => return Err(fault_needing(doing, Some(code), code, &[Acl::group(Operation::Read, group)])),
+        }
+        let member = |index| sys::rd_kafka_ConsumerGroupDescription_member(described, index);
+        let members = (0..sys::rd_kafka_ConsumerGroupDescription_member_count(described)).map(member);
+        Ok(members.map(|member| owned_text(sys::rd_kafka_MemberDescription_client_id(member))).collect())
+    }
 }
 
 /// A list of partitions with raw offsets.

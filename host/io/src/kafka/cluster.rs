@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     fmt::Display,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -28,6 +28,8 @@ use super::{
 use crate::{Fault, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For about so long after a partition has changed its leader, that refuses questions.
+const ELECTION: Duration = Duration::from_secs(3);
 const NO_COORDINATOR_YET: [Code; 3] =
     [Code::NotCoordinator, Code::CoordinatorNotAvailable, Code::CoordinatorLoadInProgress];
 
@@ -35,6 +37,8 @@ pub struct Cluster {
     pub(super) settings: Settings,
     pub(super) group: String,
     pub(super) client: LoggedIn<BaseConsumer<Complaints>>,
+    /// The broker that last described the group, or -1.
+    pub(super) coordinator: AtomicI32,
     is_group_refused: AtomicBool,
 }
 
@@ -43,8 +47,13 @@ impl Cluster {
     pub fn connect(settings: &Settings, group: &str) -> Result<Self> {
         let config = settings.consumer(group, Duration::ZERO, 0);
         let client = settings.create(&config, |own: &BaseConsumer<Complaints>| own.client().native_ptr())?;
-        let cluster =
-            Self { settings: settings.clone(), group: group.to_owned(), client, is_group_refused: false.into() };
+        let cluster = Self {
+            settings: settings.clone(),
+            group: group.to_owned(),
+            client,
+            coordinator: (-1).into(),
+            is_group_refused: false.into(),
+        };
         // Any one topic will do, even one that is not there or not ours to see.
         if cluster.client.fetch_metadata(Some("__consumer_offsets"), CONNECT_TIMEOUT).is_err() {
             let why = cluster.complaint().unwrap_or_else(|| "no answer".into());
@@ -101,6 +110,9 @@ impl Kafka for Cluster {
     }
 
     fn offsets(&self, partitions: &[(&str, i32)], place: Place) -> Result<Vec<Offset>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
         let (question, isolation) = match place {
             Place::First => (-2, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
             Place::End => (-1, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
@@ -110,8 +122,14 @@ impl Kafka for Cluster {
         // Asked first, so that a record which arrives between the two questions is not skipped.
         let ends = matches!(place, Place::Time(_)).then(|| self.offsets(partitions, Place::StableEnd)).transpose()?;
         let list = admin::partition_list(partitions.iter().map(|&(topic, partition)| (topic, partition, question)));
-        // SAFETY: the client outlives the call.
-        let found = unsafe { admin::list_offsets(self.client.client().native_ptr(), &list, isolation) }?;
+        let started = Instant::now();
+        let found = loop {
+            // SAFETY: the client outlives the call.
+            match unsafe { admin::list_offsets(self.client.client().native_ptr(), &list, isolation) } {
+                Err(Fault::Passing(_)) if started.elapsed() < ELECTION => thread::sleep(Duration::from_millis(100)),
+                found => break found?,
+            }
+        };
         let offset = |(index, &(topic, partition)): (usize, &(&str, i32))| {
             let offset =
                 found.get(&(topic.to_owned(), partition)).filter(|&&offset| offset >= 0).map(|&offset| Offset(offset));
@@ -150,7 +168,7 @@ impl Kafka for Cluster {
     fn mirror(&self, checkpoint: &Manifest) -> Result<()> {
         let list =
             admin::partition_list(checkpoint.positions().map(|state| (&*state.topic, state.partition, state.offset.0)));
-        self.commit(&list)
+        if list.count() == 0 { Ok(()) } else { self.commit(&list) }
     }
 
     fn prepare_topics(&self, io: &Handle, pipeline: &Pipeline, sources: &[TopicExtent]) -> Result<Destinations> {
@@ -159,6 +177,22 @@ impl Kafka for Cluster {
 
     fn prepare_sink(&self, io: &Handle, name: &str, sources: &[TopicExtent]) -> Result<Destination> {
         topics::prepare_sink(self, io, name, sources)
+    }
+
+    fn prepare_tasks(
+        &self,
+        io: &Handle,
+        pipeline: &str,
+        sources: &[TopicExtent],
+        tasks: u32,
+        exchange: bool,
+    ) -> Result<()> {
+        topics::prepare_tasks(self, io, pipeline, sources, tasks, exchange)
+    }
+
+    fn trim(&self, topic: &str, partition: i32, before: Offset) -> Result<()> {
+        // SAFETY: the client outlives the call.
+        unsafe { admin::delete_records(self.client.client().native_ptr(), topic, partition, before.0) }
     }
 
     fn fence(&self, id: &str, timeout: Duration, topics: &[&Destination]) -> Result<Box<dyn Writer>> {

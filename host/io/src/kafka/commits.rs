@@ -1,4 +1,6 @@
-//! Finds a pipeline's last commit record.
+//! Finds the last commit records of a pipeline and its tasks.
+
+use std::{collections::BTreeMap, ops::Range};
 
 use weir_core::checkpoint::{CommitRecord, Offset};
 
@@ -9,36 +11,35 @@ use crate::{OrFault, Result};
 pub enum LastCommit {
     /// As far as a reader can see now. A running host may be committing another.
     Visible,
-    /// After fencing: wait until no transaction is open, so that the answer cannot change.
+    /// Wait for the transactions that are open now. After fencing, the answer then cannot change.
     Final,
 }
 
-/// None if the topic does not exist, or holds no commit.
-pub fn last_commit(cluster: &dyn Kafka, topic: &str, which: LastCommit) -> Result<Option<CommitRecord>> {
+/// For each of these partitions. None if the topic does not exist, or the partition holds no commit.
+pub fn last_commits(
+    cluster: &dyn Kafka,
+    topic: &str,
+    partitions: Range<i32>,
+    which: LastCommit,
+) -> Result<Vec<Option<CommitRecord>>> {
     if cluster.describe(&[topic])?.is_empty() {
-        return Ok(None);
+        return Ok(vec![None; partitions.len()]);
     }
-    let offset = |place| cluster.offsets(&[(topic, 0)], place).map(|offsets| offsets[0]);
-    let first = offset(Place::First)?;
-    let end = offset(if which == LastCommit::Final { Place::End } else { Place::StableEnd })?;
-    let mut tail = 64;
-    loop {
-        let from = first.max(Offset(end.0 - tail));
-        match last_value(cluster, topic, from, end)? {
-            Some(value) => {
-                return CommitRecord::decode(&value).map(Some).or_fatal(format_args!("the last record of {topic}"));
-            }
-            None if from == first => return Ok(None),
-            None => tail *= 64,
-        }
+    let offsets = |place| cluster.offsets(&Vec::from_iter(partitions.clone().map(|number| (topic, number))), place);
+    let firsts = offsets(Place::First)?;
+    let ends = offsets(if which == LastCommit::Final { Place::End } else { Place::StableEnd })?;
+    let mut unread: Vec<_> = partitions.clone().zip(firsts.into_iter().zip(ends)).collect();
+    let (mut found, mut tail) = (BTreeMap::new(), 64);
+    while !unread.is_empty() {
+        let from = |first: Offset, end: Offset| first.max(Offset(end.0 - tail));
+        let ranges: Vec<_> = unread.iter().map(|&(number, (first, end))| (number, from(first, end)..end)).collect();
+        scan(cluster, topic, &ranges, |number, record| {
+            found.insert(number, record.value().unwrap_or_default().to_vec());
+            Ok(true)
+        })?;
+        unread.retain(|&(number, (first, end))| !found.contains_key(&number) && from(first, end) > first);
+        tail *= 64;
     }
-}
-
-fn last_value(cluster: &dyn Kafka, topic: &str, from: Offset, end: Offset) -> Result<Option<Vec<u8>>> {
-    let mut last = None;
-    scan(cluster, topic, &[(0, from..end)], |_, record| {
-        last = Some(record.value().unwrap_or_default().to_vec());
-        Ok(true)
-    })?;
-    Ok(last)
+    let decode = |value: &Vec<u8>| CommitRecord::decode(value).or_fatal(format_args!("the last record of {topic}"));
+    partitions.map(|number| found.get(&number).map(decode).transpose()).collect()
 }

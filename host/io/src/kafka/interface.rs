@@ -66,6 +66,19 @@ pub trait Kafka: Send + Sync {
     /// The same for a topic that a field has chosen.
     fn prepare_sink(&self, io: &Handle, name: &str, sources: &[TopicExtent]) -> Result<Destination>;
 
+    /// Makes room for so many tasks in the commits' topic, and if they exchange records, in a topic for that.
+    fn prepare_tasks(
+        &self,
+        io: &Handle,
+        pipeline: &str,
+        sources: &[TopicExtent],
+        tasks: u32,
+        exchange: bool,
+    ) -> Result<()>;
+
+    /// Deletes a partition's records before this offset.
+    fn trim(&self, topic: &str, partition: i32, before: Offset) -> Result<()>;
+
     /// Fences every earlier producer of this id, and aborts the transaction that one left open. The last topic is the
     /// commits'.
     fn fence(&self, id: &str, timeout: Duration, topics: &[&Destination]) -> Result<Box<dyn Writer>>;
@@ -165,9 +178,9 @@ pub trait Writer: Send {
     /// Fails if a record could not be written, or if the open transaction has run out of time.
     fn check(&self) -> Result<()>;
 
-    /// Commits the open transaction, with this record in the commits' topic. An error does not mean that it was not
+    /// Commits the open transaction, with this record in a partition of the commits' topic. An error does not mean that it was not
     /// committed.
-    fn commit(&mut self, record: &CommitRecord) -> Result<()>;
+    fn commit(&mut self, partition: i32, record: &CommitRecord) -> Result<()>;
 
     /// Aborts the open transaction if it can, so that readers need not wait for its time-out.
     fn abandon(&mut self);

@@ -6,11 +6,14 @@ mod acl;
 mod admin;
 mod cluster;
 mod commits;
+mod group;
 mod interface;
 mod message;
 mod oauth;
+mod partitioner;
 mod probes;
 mod reader;
+mod registers;
 mod scan;
 mod settings;
 mod topics;
@@ -20,14 +23,17 @@ use std::{fmt::Display, sync::Mutex, time::Duration};
 
 pub use acl::{Acl, Operation, Resource};
 pub use cluster::Cluster;
-pub use commits::{LastCommit, last_commit};
+pub use commits::{LastCommit, last_commits};
+pub use group::Membership;
 pub use interface::{EVENTS_AT_ONCE, Event, Kafka, Outgoing, Place, Reader, TopicShape, Writer};
 pub use message::{Fetched, Message};
+pub use partitioner::partition_of;
 use rdkafka::{
     ClientContext,
     consumer::ConsumerContext,
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
+pub use registers::{Register, Registers};
 pub use scan::scan;
 pub use settings::Settings;
 pub use topics::{Destination, Destinations};

@@ -17,9 +17,10 @@ use super::{
 use crate::{Fault, Result};
 
 impl Cluster {
-    pub fn brokers(&self) -> Result<usize> {
+    /// Their ids.
+    pub fn brokers(&self) -> Result<Vec<i32>> {
         let metadata = self.client.fetch_metadata(Some("__consumer_offsets"), REQUEST_TIMEOUT);
-        Ok(metadata.or_fault("listing brokers")?.brokers().len())
+        Ok(metadata.or_fault("listing brokers")?.brokers().iter().map(|broker| broker.id()).collect())
     }
 
     /// Fails with those of these ACLs on topics that Weir lacks, as far as the broker says.

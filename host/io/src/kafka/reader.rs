@@ -157,7 +157,8 @@ impl Reader for Fetches {
         };
         let count = look()
             .or_else(|| {
-                thread::park_timeout(wait);
+                // Even a wait of no time would use up a wake-up that is meant for a longer one.
+                (!wait.is_zero()).then(|| thread::park_timeout(wait))?;
                 look()
             })
             .unwrap_or(0);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdkafka::{
-    admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
+    admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication},
     client::DefaultClientContext,
     error::RDKafkaErrorCode as Code,
 };
@@ -15,13 +15,13 @@ use tokio::runtime::Handle;
 use weir_core::{
     Millis,
     batch::{Header, MAX_RECORD_BYTES},
-    pipeline::Pipeline,
+    pipeline::{self, Pipeline},
     positions::TopicExtent,
     sink::{Sink, Target},
 };
 use weir_wit::duration::DAY;
 
-use super::{Acl, Cluster, Kafka, Operation, OrKafkaFault, REQUEST_TIMEOUT, fault, fault_needing};
+use super::{Acl, Cluster, Kafka, Operation, OrKafkaFault, Place, REQUEST_TIMEOUT, fault, fault_needing};
 use crate::{Fault, Result};
 
 /// Kafka's defaults, which a created topic never falls below.
@@ -76,6 +76,9 @@ enum Role {
     /// With a replication factor.
     DeadLetters(Option<i16>),
     Commits,
+    Exchange,
+    /// A cluster's pipelines.
+    Registers,
 }
 
 pub(super) fn prepare_all(
@@ -101,6 +104,57 @@ pub(super) fn prepare_sink(cluster: &Cluster, io: &Handle, name: &str, sources: 
     Ok(with_admin(cluster, |admin| prepare(cluster, io, admin, &[(name, Role::Sink)], sources))?.remove(0))
 }
 
+/// The commits' first partition is the pipeline's own.
+pub(super) fn prepare_tasks(
+    cluster: &Cluster,
+    io: &Handle,
+    pipeline: &str,
+    sources: &[TopicExtent],
+    tasks: u32,
+    has_exchange: bool,
+) -> Result<()> {
+    let (commits, exchange) = (pipeline::commit_topic(pipeline), pipeline::exchange_topic(pipeline));
+    with_admin(cluster, |admin| {
+        if has_exchange {
+            prepare(cluster, io, admin, &[(&exchange, Role::Exchange)], sources)?;
+            cluster.require(&[Operation::Read, Operation::Delete].map(|right| Acl::topic(right, &exchange)))?;
+            grow(cluster, io, admin, &exchange, tasks)?;
+        }
+        grow(cluster, io, admin, &commits, tasks + 1)
+    })
+}
+
+pub(super) fn prepare_registers(cluster: &Cluster, io: &Handle, name: &str) -> Result<()> {
+    with_admin(cluster, |admin| prepare(cluster, io, admin, &[(name, Role::Registers)], &[]).map(drop))
+}
+
+/// Gives a topic at least so many partitions.
+fn grow(cluster: &Cluster, io: &Handle, admin: &Admin, name: &str, wanted: u32) -> Result<()> {
+    let (doing, started) = (format!("giving the topic {name} {wanted} partitions"), Instant::now());
+    let has_enough = || Ok(cluster.describe(&[name])?.get(name).is_some_and(|shape| shape.partitions as u32 >= wanted));
+    if !has_enough()? {
+        let (more, options) = (NewPartitions::new(name, wanted as usize), admin_options());
+        for grown in io.block_on(admin.create_partitions([&more], &options)).or_fault(&doing)? {
+            // Another host may have been first.
+            if let Some((_, code)) = grown.err().filter(|(_, code)| *code != Code::InvalidPartitions) {
+                return Err(fault_needing(&doing, Some(code), code, &[Acl::topic(Operation::Alter, name)]));
+            }
+        }
+    }
+    let partitions: Vec<_> = (0..wanted as i32).map(|partition| (name, partition)).collect();
+    while !has_enough()? || cluster.offsets(&partitions, Place::End).is_err() {
+        if started.elapsed() > REQUEST_TIMEOUT {
+            return Err(fault(doing, None, "they have not appeared"));
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}
+
+fn admin_options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).operation_timeout(Some(REQUEST_TIMEOUT / 2))
+}
+
 pub(super) fn with_admin<T>(cluster: &Cluster, work: impl FnOnce(&Admin) -> Result<T>) -> Result<T> {
     let admin = cluster.settings.create(&cluster.settings.config([]), |own: &Admin| own.inner().native_ptr())?;
     let outcome = work(&admin);
@@ -117,8 +171,7 @@ fn prepare(
     sources: &[TopicExtent],
 ) -> Result<Vec<Destination>> {
     let names: Vec<&str> = wanted.iter().map(|&(name, _)| name).collect();
-    let options =
-        AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).operation_timeout(Some(REQUEST_TIMEOUT / 2));
+    let options = admin_options();
     let configs = |names: &[&str]| {
         let topics: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
         let described = io.block_on(admin.describe_configs(&topics, &options)).or_fault("reading topics' settings")?;
@@ -142,11 +195,15 @@ fn prepare(
         let partitions = sources.iter().map(|topic| topic.partitions.len() as i32).max().unwrap_or(1);
         let sources: Vec<_> = sources.iter().map(|topic| &*topic.name).collect();
         // Kafka's default is one replica, on any cluster. If the sources have no more either, that default stands.
-        let replicas = match cluster.describe(&sources)?.values().map(|shape| shape.replicas).max() {
-            Some(most @ 2..) => most.max(cluster.brokers()?.min(3)) as i32,
+        let of_sources = match &sources[..] {
+            [] => Some(cluster.brokers()?.len().min(3)),
+            sources => cluster.describe(sources)?.values().map(|shape| shape.replicas).max(),
+        };
+        let replicas = match of_sources {
+            Some(most @ 2..) => most.max(cluster.brokers()?.len().min(3)) as i32,
             _ => -1,
         };
-        let sources = configs(&sources)?;
+        let sources = if sources.is_empty() { Vec::new() } else { configs(&sources)? };
         let in_sync = sources.iter().flat_map(|source| source.number("min.insync.replicas")).fold(2, i64::max);
         let in_sync = in_sync.min(i64::from(replicas) - 1).to_string();
         let kept_for = |source: &Configs| {
@@ -183,6 +240,14 @@ fn prepare(
                 NewTopic { replication: TopicReplication::Fixed(factor.into()), ..topic }
             }
             Role::Commits => compacted(name),
+            Role::Registers => compacted(name).set("max.message.bytes", &dead_letter_bytes),
+            // Its readers trim it, which frees the disk a segment at a time.
+            Role::Exchange => topic(name, 1)
+                .set("cleanup.policy", "delete")
+                .set("max.message.bytes", &dead_letter_bytes)
+                .set("retention.ms", "-1")
+                .set("retention.bytes", "-1")
+                .set("segment.bytes", "134217728"),
         };
         let missing: Vec<_> = wanted.iter().filter(|(name, _)| !existing.contains_key(*name)).map(new).collect();
         for created in io.block_on(admin.create_topics(&missing, &options)).or_fault("creating topics")? {
@@ -210,7 +275,13 @@ fn prepare(
                 "must have cleanup.policy=compact, or Kafka would delete the record of the last commit"
             }
             (Role::Rows, true) => "must have cleanup.policy=compact, or Kafka would delete rows of the table",
-            (Role::Rows, _) if shapes[name].partitions != 1 => "must have one partition",
+            (Role::Registers, true) => "must have cleanup.policy=compact, or Kafka would delete the pipelines",
+            (Role::Exchange, _)
+                if ["retention.ms", "retention.bytes"].iter().any(|limit| configs.number(limit) >= Some(0)) =>
+            {
+                "must have retention.ms=-1 and retention.bytes=-1, or Kafka could delete records between tasks"
+            }
+            (Role::Rows | Role::Registers, _) if shapes[name].partitions != 1 => "must have one partition",
             _ => continue,
         };
         return Err(Fault::fatal(format_args!("the topic {name} {problem}")));
@@ -240,6 +311,11 @@ pub(super) fn not_created(name: &str, code: Code) -> Fault {
 }
 
 impl Destination {
+    /// An exchange topic that is known to exist.
+    pub fn for_exchange(name: String, tasks: u32) -> Self {
+        Self { partitions: tasks as i32, max_bytes: DEAD_LETTER_BYTES, needs_key: false, ..Self::for_commits(name) }
+    }
+
     /// A commit topic that is known to exist.
     pub fn for_commits(name: String) -> Self {
         let (max_bytes, max_behind, max_ahead) = (MESSAGE_BYTES as usize, Millis::MAX, Millis::MAX);

@@ -221,10 +221,13 @@ impl Writer for Transactions {
         }
     }
 
-    fn commit(&mut self, record: &CommitRecord) -> Result<()> {
+    fn commit(&mut self, partition: i32, record: &CommitRecord) -> Result<()> {
         let (topic, value) = (self.commits, serde_json::to_vec(record).expect("a commit record is JSON"));
         let (key, value) = (Some(&b"task-0"[..]), Some(&*value));
-        self.send_to(0, Outgoing { topic, lane: 0, timestamp: None, key, value, headers: &mut std::iter::empty() })?;
+        self.send_to(
+            partition,
+            Outgoing { topic, lane: 0, timestamp: None, key, value, headers: &mut std::iter::empty() },
+        )?;
         // The wrapper's own flush sleeps 100 ms at a time.
         // SAFETY: the client is alive.
         while Code::from(unsafe { sys::rd_kafka_flush(self.producer.client().native_ptr(), 5) }) != Code::NoError {

@@ -1,10 +1,14 @@
-//! A pipeline's keys in Redis: its owner, its last checkpoint, its offsets, and a sign that it is running.
+//! A pipeline's or a task's keys in Redis: its owner, its last checkpoint, its offsets, and a sign that it is running.
+//! Also the notes that a pipeline's hosts leave each other.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use redis::Script;
-use weir_core::recovery::{InRedis, Recorded};
+use weir_core::{
+    recovery::{InRedis, Recorded},
+    tasks::Seat,
+};
 
 use super::Redis;
 use crate::{Fault, Result};
@@ -20,9 +24,11 @@ pub trait Ledger: Send + Sync {
 
     async fn set_owner(&self, token: &str) -> Result<()>;
 
+    /// A task is given all tasks' offsets, and the pipeline none while they are its tasks'.
     async fn read(&self) -> Result<InRedis>;
 
-    /// Records a checkpoint, unless a later one is there. False if another host owns the pipeline.
+    /// Records a checkpoint, unless a later one is there; or with none, only that the owner is running. False if
+    /// another host is the owner.
     async fn record(&self, token: &str, state: &InRedis) -> Result<bool>;
 
     /// Whether a host is running the pipeline. After a crash this waits until its sign has lapsed, 6 s at most.
@@ -30,6 +36,14 @@ pub trait Ledger: Send + Sync {
 
     /// Takes away the sign that each [`record`](Self::record) renews.
     async fn mark_stopped(&self) -> Result<()>;
+
+    /// Whether that sign is there now.
+    async fn has_sign(&self) -> Result<bool>;
+
+    /// Leaves a note for so long, or with None takes it away. Notes only say when to act: no promise rests on one.
+    async fn post(&self, name: &str, text: Option<String>, life: Duration) -> Result<()>;
+
+    async fn notes(&self, names: &[String]) -> Result<Vec<Option<String>>>;
 
     /// Takes the pipeline from whoever had it, and gives the token that proves it.
     async fn claim(&self, generation: u64) -> Result<String> {
@@ -51,16 +65,24 @@ pub fn supersedes(owner: &str, token: &str) -> bool {
 
 pub struct RedisLedger {
     redis: Arc<Redis>,
-    /// The braces put all in one slot of a cluster.
-    keys: [String; 4],
+    /// The braces put all keys in one slot of a cluster.
+    prefix: String,
+    /// As `record.lua` takes them.
+    keys: [String; 6],
+    seat: Option<Seat>,
 }
 
 impl RedisLedger {
-    pub fn new(redis: Arc<Redis>, pipeline: &str) -> Self {
-        Self {
-            redis,
-            keys: ["owner", "checkpoint", "offsets", "running"].map(|key| format!("weir:{{{pipeline}}}:{key}")),
-        }
+    pub fn new(redis: Arc<Redis>, pipeline: &str, seat: Option<Seat>) -> Self {
+        let prefix = format!("weir:{{{pipeline}}}:");
+        let own = seat.map_or_else(|| prefix.clone(), |seat| format!("{prefix}task-{}:", seat.task));
+        let [owner, checkpoint, running] = ["owner", "checkpoint", "running"].map(|key| format!("{own}{key}"));
+        let [offsets, whole, divided] = ["offsets", "checkpoint", "divided"].map(|key| format!("{prefix}{key}"));
+        Self { redis, prefix, keys: [owner, checkpoint, offsets, running, whole, divided], seat }
+    }
+
+    fn note(&self, name: &str) -> String {
+        format!("{}note:{name}", self.prefix)
     }
 
     /// Removes all its keys.
@@ -102,11 +124,41 @@ impl Ledger for RedisLedger {
         self.redis.run(async |mut connection| delete.exec_async(&mut connection).await).await
     }
 
+    async fn has_sign(&self) -> Result<bool> {
+        let ask = redis::cmd("EXISTS").arg(&self.keys[3]).take();
+        self.redis.run(async |mut connection| ask.query_async(&mut connection).await).await
+    }
+
+    async fn post(&self, name: &str, text: Option<String>, life: Duration) -> Result<()> {
+        let post = match text {
+            Some(text) => {
+                redis::cmd("SET").arg(self.note(name)).arg(text).arg("PX").arg(life.as_millis() as u64).take()
+            }
+            None => redis::cmd("DEL").arg(self.note(name)).take(),
+        };
+        self.redis.run(async |mut connection| post.exec_async(&mut connection).await).await
+    }
+
+    async fn notes(&self, names: &[String]) -> Result<Vec<Option<String>>> {
+        let mut all = redis::pipe();
+        names.iter().for_each(|name| _ = all.cmd("GET").arg(self.note(name)));
+        self.redis.run(async |mut connection| all.query_async(&mut connection).await).await
+    }
+
     async fn read(&self) -> Result<InRedis> {
-        let mut both = redis::pipe();
-        both.atomic().cmd("HGETALL").arg(&self.keys[1]).cmd("HGETALL").arg(&self.keys[2]);
-        let (mut fields, offsets): (BTreeMap<String, String>, _) =
-            self.redis.run(async |mut connection| both.query_async(&mut connection).await).await?;
+        let mut all = redis::pipe();
+        all.atomic()
+            .cmd("HGETALL")
+            .arg(&self.keys[1])
+            .cmd("HGETALL")
+            .arg(&self.keys[2])
+            .cmd("EXISTS")
+            .arg(&self.keys[5]);
+        let (mut fields, mut offsets, is_divided): (BTreeMap<String, String>, BTreeMap<_, _>, bool) =
+            self.redis.run(async |mut connection| all.query_async(&mut connection).await).await?;
+        if is_divided && self.seat.is_none() {
+            offsets.clear();
+        }
         if fields.is_empty() {
             return Ok(InRedis { checkpoint: None, offsets });
         }
@@ -124,10 +176,12 @@ impl Ledger for RedisLedger {
     }
 
     async fn record(&self, token: &str, state: &InRedis) -> Result<bool> {
-        let Recorded { id, manifest_sha256, offsets_sha256 } = state.checkpoint.as_ref().expect("made from a manifest");
         let script = Script::new(include_str!("record.lua"));
         let mut call = script.key(&self.keys);
-        call.arg(&[token, FORMAT, &id.to_string(), manifest_sha256, offsets_sha256]).arg(&state.offsets);
+        call.arg(token).arg(self.seat.map(|seat| seat.since.to_string()).unwrap_or_default());
+        if let Some(Recorded { id, manifest_sha256, offsets_sha256 }) = &state.checkpoint {
+            call.arg(&[FORMAT, &id.to_string(), manifest_sha256, offsets_sha256]).arg(&state.offsets);
+        }
         self.redis.run(async |mut connection| call.invoke_async(&mut connection).await).await
     }
 }

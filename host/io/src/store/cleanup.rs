@@ -10,7 +10,7 @@ use weir_core::{
     savepoint::RESTORE_POINT_LIFE,
 };
 
-use super::{GENERATIONS, MANIFESTS, RESTORE_POINTS, STATE, StateStore, TASK, state_files::file_name};
+use super::{GENERATIONS, MANIFESTS, RESTORE_POINTS, STATE, StateStore, state_files::file_name};
 use crate::{Fault, OrFault, Result};
 
 /// The earlier checkpoints that clean-up leaves whole.
@@ -84,17 +84,29 @@ impl StateStore {
         let (of_points, unreadable) = self.needs_of_restore_points(now).await?;
         let mut needed: HashSet<String> = of_points.into_iter().chain(files_of(committed)).collect();
         needed.extend(self.kept().being_read.iter().flat_map(Weak::upgrade).flat_map(|held| files_of(&held)));
-        let is_older = |name: &str| {
-            stem(name).parse().is_ok_and(|id: CheckpointId| unreadable < Some(id) && id < committed.id)
-                || stem(name).parse().is_ok_and(|claim: u64| claim < committed.id.generation)
+        // All tasks' state files are in one folder. Those from before the division are the pipeline's to delete.
+        let is_own = |generation: u64| match (self.seat, &committed.division) {
+            (Some(seat), _) => seat.has_generation(generation),
+            (None, division) => division.as_ref().is_none_or(|division| generation <= division.from.generation),
         };
         let mut unneeded = Vec::new();
         for folder in [MANIFESTS, STATE, GENERATIONS] {
+            let is_older = |name: &str| {
+                let is_due = |id: CheckpointId| unreadable < Some(id) && id < committed.id;
+                stem(name)
+                    .parse()
+                    .is_ok_and(|id: CheckpointId| is_due(id) && (folder != STATE || is_own(id.generation)))
+                    || stem(name).parse().is_ok_and(|claim: u64| claim < committed.id.generation)
+            };
             let names = self.list(folder).await?.into_iter().filter(|name| is_older(name) && !needed.contains(name));
             unneeded.extend(names.map(|name| self.path(folder, &name)));
             // A crash can leave a half-written `NAME#1`, which `object_store` neither lists nor deletes.
-            let files =
-                self.local.iter().flat_map(|pipeline| pipeline.join(TASK).join(folder).read_dir()).flatten().flatten();
+            let files = self
+                .local
+                .iter()
+                .flat_map(|pipeline| pipeline.join(self.way_to(folder)).read_dir())
+                .flatten()
+                .flatten();
             for file in files {
                 if file.file_name().to_string_lossy().split_once('#').is_some_and(|(name, _)| is_older(name)) {
                     std::fs::remove_file(file.path()).or_passing(&self.name)?;

@@ -17,7 +17,9 @@ impl StateStore {
             {
                 return Ok(None);
             }
-            let next = last.max(own.unwrap_or(floor)) + 1;
+            let lowest = last.max(own.unwrap_or(0)).max(floor).max(self.seat.map_or(0, |seat| seat.since)) + 1;
+            let is_own = |&next: &u64| self.seat.is_none_or(|seat| seat.has_generation(next));
+            let next = (lowest..u64::MAX).find(is_own).expect("each task has its turn");
             if self.create(&self.generation_path(next), claimant()).await? {
                 // Some stores take the condition and ignore it.
                 if self.local.is_some() || !self.create(&self.generation_path(next), claimant()).await? {
@@ -36,7 +38,7 @@ impl StateStore {
         self.succeeds(self.last_generation().await?, own).await
     }
 
-    async fn last_generation(&self) -> Result<u64> {
+    pub async fn last_generation(&self) -> Result<u64> {
         Ok(self.list(GENERATIONS).await?.iter().flat_map(|name| name.parse()).max().unwrap_or(0))
     }
 

@@ -19,11 +19,13 @@ pub use state_files::StateWriter;
 use weir_core::{
     checkpoint::{BadFormat, CheckpointId, Manifest, sha256},
     plugin::PluginPin,
+    tasks::Seat,
 };
 
 use crate::{Fault, OrFault, Result, objects};
 
-const TASK: &str = "task-0";
+/// The pipeline's own folder, which also has every task's state files.
+const OWN: &str = "task-0";
 const DEPLOYMENT: &str = "deployment";
 const DELIVERED: &str = "delivered";
 const PLUGINS: &str = "plugins";
@@ -39,6 +41,8 @@ const REMOTE_PAUSE: Duration = Duration::from_secs(60);
 pub struct StateStore {
     objects: Arc<dyn ObjectStore>,
     pipeline: Path,
+    /// Some if its manifests and generations are a task's.
+    seat: Option<Seat>,
     /// The pipeline's folder, if the store is on this machine.
     local: Option<PathBuf>,
     /// The same as a path or a URL.
@@ -109,6 +113,7 @@ impl StateStore {
             objects,
             clean_up_pause,
             pipeline: "pipeline".into(),
+            seat: None,
             local: None,
             location: "memory".into(),
             name: "memory".into(),
@@ -116,6 +121,10 @@ impl StateStore {
             kept: Arc::default(),
             uploads: Arc::new(state_files::UPLOADS.into()),
         }
+    }
+
+    pub fn of_task(&self, seat: Seat) -> Self {
+        Self { seat: Some(seat), claimant: fastrand::u128(..), kept: Arc::default(), ..self.clone() }
     }
 
     pub fn location(&self) -> &str {
@@ -190,7 +199,15 @@ impl StateStore {
     }
 
     fn folder(&self, folder: &str) -> Path {
-        self.file(TASK).join(folder)
+        self.pipeline.parts().chain(Path::from(self.way_to(folder)).parts()).collect()
+    }
+
+    /// From the pipeline's folder.
+    fn way_to(&self, folder: &str) -> String {
+        match self.seat.filter(|_| ![STATE, RESTORE_POINTS].contains(&folder)) {
+            Some(Seat { task, .. }) => format!("tasks/{task}/{folder}"),
+            None => format!("{OWN}/{folder}"),
+        }
     }
 
     fn path(&self, folder: &str, name: &str) -> Path {

@@ -9,7 +9,7 @@ use weir_core::{
     savepoint::Savepoint,
 };
 
-use super::{PLUGINS, RESTORE_POINTS, StateStore, StateWriter, TASK, files::in_time, folder_of};
+use super::{OWN, PLUGINS, RESTORE_POINTS, StateStore, StateWriter, files::in_time, folder_of};
 use crate::{Fault, OrFault, Result, objects};
 
 const SAVEPOINT_FILE: &str = "savepoint.json";
@@ -64,7 +64,7 @@ impl StateStore {
     }
 
     async fn delete_copies(&self) -> Result<()> {
-        for part in [PLUGINS, TASK] {
+        for part in [PLUGINS, OWN] {
             match self.local.as_ref().map(|folder| folder.join(part)) {
                 Some(part) if part.exists() => std::fs::remove_dir_all(part).or_fatal(&self.name)?,
                 Some(_) => {}

@@ -1,9 +1,15 @@
-//! Kafka: an input topic that fills by and by, and transactions under one id, of which the commit topic is the log.
+//! Kafka: an input topic that fills by and by, and transactions, of which the commit and exchange topics are the logs.
 //!
-//! As on a real broker, a commit is answered before its marker is written, a transaction that lasts too long is aborted
-//! and its producer fenced, and a new producer starts only once the last one's transaction is settled.
+//! As on a real broker, a commit is answered before its markers are written, an open transaction hides all that follows
+//! it, one that lasts too long is aborted and its producer fenced, and a new producer starts only once the last one's
+//! transaction is settled.
 
-use std::{collections::HashMap, sync::Arc, task::Waker, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    task::Waker,
+    time::Duration,
+};
 
 use tokio::{
     runtime::Handle,
@@ -12,7 +18,7 @@ use tokio::{
 use weir_core::{
     Millis,
     checkpoint::{CommitRecord, Manifest, Offset},
-    pipeline::Pipeline,
+    pipeline::{Pipeline, commit_topic, exchange_topic},
     positions::TopicExtent,
 };
 use weir_engine::{Scheduler, lock};
@@ -24,7 +30,7 @@ use weir_io::{
 use crate::{
     checker::{self, Row},
     executor::Process,
-    job::{DEAD_LETTERS, INPUT, Input, OUTPUT},
+    job::{DEAD_LETTERS, INPUT, Input, NAME, OUTPUT},
     network::{Link, Server},
     world::{Shared, World},
 };
@@ -38,34 +44,37 @@ pub struct Broker {
     /// By partition, how much of it has been produced.
     arrived: Vec<usize>,
     has_topics: bool,
-    epoch: u64,
-    /// The commit topic. None is a marker, or a record that was aborted.
-    commits: Vec<Option<Arc<[u8]>>>,
-    /// The transaction whose record is the last in `commits`, and has no marker yet.
-    unmarked: Option<Transaction>,
+    /// By transactional id.
+    epochs: BTreeMap<String, u64>,
+    /// The same, for those that have written and have no markers yet.
+    unmarked: BTreeMap<String, Transaction>,
+    logs: BTreeMap<Partition, Log>,
     group: Vec<Option<Offset>>,
     readers: Vec<Waker>,
+}
+
+type Partition = (String, i32);
+
+#[derive(Default)]
+struct Log {
+    first: usize,
+    /// None is a marker, or a record that was aborted.
+    values: Vec<Option<Arc<[u8]>>>,
 }
 
 struct Transaction {
     record: CommitRecord,
     rows: Vec<Row>,
+    /// Of its records.
+    places: Vec<(Partition, usize)>,
     is_committed: bool,
 }
 
 impl Broker {
     pub fn new(input: Arc<Input>) -> Self {
-        let partitions = input.records.len();
-        Self {
-            input,
-            arrived: vec![0; partitions],
-            has_topics: false,
-            epoch: 0,
-            commits: Vec::new(),
-            unmarked: None,
-            group: vec![None; partitions],
-            readers: Vec::new(),
-        }
+        let (partitions, (epochs, unmarked, logs, readers)) = (input.records.len(), Default::default());
+        let (arrived, group) = (vec![0; partitions], vec![None; partitions]);
+        Self { input, arrived, has_topics: false, epochs, unmarked, logs, group, readers }
     }
 
     /// Lets up to so many more records into each partition.
@@ -76,36 +85,46 @@ impl Broker {
         self.readers.drain(..).for_each(Waker::wake);
     }
 
-    /// Writes the marker of the transaction that has none, which aborts it unless it was committed.
-    fn settle(&mut self) {
-        if let Some(transaction) = self.unmarked.take() {
-            self.commits.last_mut().expect("it has a record").take_if(|_| !transaction.is_committed);
-            self.commits.push(None);
-            self.readers.drain(..).for_each(Waker::wake);
+    /// Writes the markers of the transaction that has none, which aborts it unless it was committed.
+    fn settle(&mut self, id: &str) {
+        let Some(transaction) = self.unmarked.remove(id) else { return };
+        for (partition, offset) in transaction.places {
+            let log = self.logs.entry(partition).or_default();
+            log.values[offset].take_if(|_| !transaction.is_committed);
+            log.values.push(None);
         }
+        self.readers.drain(..).for_each(Waker::wake);
     }
 
-    fn offset(&self, (topic, partition): (&str, i32), place: Place) -> usize {
+    /// Gives the new epoch.
+    fn fence(&mut self, id: &str) -> u64 {
+        self.settle(id);
+        *self.epochs.entry(id.into()).and_modify(|epoch| *epoch += 1).or_default()
+    }
+
+    fn offset(&self, partition: &Partition, place: Place) -> usize {
+        let (first, end) = self.logs.get(partition).map_or((0, 0), |log| (log.first, log.values.len()));
+        let open = self.unmarked.values().flat_map(|open| &open.places).filter(|(own, _)| own == partition);
         match place {
-            Place::First | Place::Time(_) => 0,
-            _ if topic == INPUT => self.arrived[partition as usize],
-            Place::End => self.commits.len(),
-            Place::StableEnd => self.commits.len() - usize::from(self.unmarked.is_some()),
+            Place::First | Place::Time(_) => first,
+            _ if partition.0 == INPUT => self.arrived[partition.1 as usize],
+            Place::End => end,
+            Place::StableEnd => open.map(|&(_, offset)| offset).min().unwrap_or(end),
         }
     }
 
-    fn check_epoch(&self, epoch: u64) -> Result<()> {
-        if epoch == self.epoch { Ok(()) } else { Err(Fault::passing("the producer was fenced")) }
+    fn check_epoch(&self, id: &str, epoch: u64) -> Result<()> {
+        if epoch == self.epochs[id] { Ok(()) } else { Err(Fault::passing("the producer was fenced")) }
     }
 }
 
-/// Does something after a while, if the commit topic has not grown by then.
-fn unless_settled(world: Shared, entries: usize, after: Duration, step: fn(&mut Broker)) {
+/// Does something after a while, if this transaction still has no markers then.
+fn unless_settled(world: Shared, (id, record): (String, CommitRecord), after: Duration, step: fn(&mut Broker, &str)) {
     Process::default().start(async move {
         sleep(after).await;
         let kafka = &mut lock(&world).kafka;
-        if kafka.commits.len() == entries {
-            step(kafka);
+        if kafka.unmarked.get(&id).is_some_and(|open| open.record == record) {
+            step(kafka, &id);
         }
     });
 }
@@ -124,7 +143,7 @@ fn destination(name: &str) -> Destination {
     Destination { needs_key: false, ..Destination::for_commits(name.into()) }
 }
 
-fn owned(partitions: &[(&str, i32)]) -> Vec<(String, i32)> {
+fn owned(partitions: &[(&str, i32)]) -> Vec<Partition> {
     partitions.iter().map(|&(topic, partition)| (topic.into(), partition)).collect()
 }
 
@@ -155,7 +174,7 @@ impl Kafka for Link {
     fn offsets(&self, partitions: &[(&str, i32)], place: Place) -> Result<Vec<Offset>> {
         let partitions = owned(partitions);
         self.ask_kafka("list offsets", move |World { kafka, .. }| {
-            Ok(partitions.iter().map(|(topic, number)| Offset(kafka.offset((topic, *number), place) as i64)).collect())
+            Ok(partitions.iter().map(|partition| Offset(kafka.offset(partition, place) as i64)).collect())
         })
     }
 
@@ -164,9 +183,22 @@ impl Kafka for Link {
     }
 
     fn mirror(&self, checkpoint: &Manifest) -> Result<()> {
-        let offsets = checkpoint.positions().map(|state| Some(state.offset)).collect();
+        let offsets: Vec<_> = checkpoint.positions().map(|state| (state.partition as usize, state.offset)).collect();
         self.ask_kafka("mirror", |world| {
-            world.kafka.group = offsets;
+            offsets.into_iter().for_each(|(partition, offset)| world.kafka.group[partition] = Some(offset));
+            Ok(())
+        })
+    }
+
+    fn prepare_tasks(&self, _: &Handle, _: &str, _: &[TopicExtent], _: u32, _: bool) -> Result<()> {
+        self.ask_kafka("add partitions", |_| Ok(()))
+    }
+
+    fn trim(&self, topic: &str, partition: i32, before: Offset) -> Result<()> {
+        let partition = (topic.to_owned(), partition);
+        self.ask_kafka("trim", move |World { kafka, .. }| {
+            let log = kafka.logs.entry(partition).or_default();
+            log.first = log.first.max(before.0 as usize);
             Ok(())
         })
     }
@@ -183,45 +215,45 @@ impl Kafka for Link {
         Ok(destination(name))
     }
 
-    fn fence(&self, _: &str, timeout: Duration, _: &[&Destination]) -> Result<Box<dyn Writer>> {
-        let epoch = self.ask_kafka("fence", |World { kafka, .. }| {
-            kafka.settle();
-            kafka.epoch += 1;
-            Ok(kafka.epoch)
-        })?;
-        Ok(Box::new(Producer {
-            link: self.clone(),
-            epoch,
-            timeout,
-            began: None,
-            rows: Vec::new(),
-            is_wanted: Box::new(|| Ok(())),
-        }))
+    fn fence(&self, id: &str, timeout: Duration, _: &[&Destination]) -> Result<Box<dyn Writer>> {
+        let (id, own) = (id.to_owned(), id.to_owned());
+        let epoch = self.ask_kafka(format!("fence {id}"), move |world| Ok(world.kafka.fence(&own)))?;
+        let (rows, packets, is_wanted) = (Vec::new(), Vec::new(), Box::new(|| Ok(())));
+        Ok(Box::new(Producer { link: self.clone(), id, epoch, timeout, began: None, is_wanted, rows, packets }))
     }
 
     fn reader(&self, partitions: &[(&str, i32)], _: Duration, _: usize) -> Result<Box<dyn Reader>> {
-        let reading = |(topic, partition)| Reading { topic, partition, next: None, told_end: None };
+        let reading = |partition| Reading { partition, next: None, told_end: None };
         Ok(Box::new(Consumer { link: self.clone(), partitions: owned(partitions).into_iter().map(reading).collect() }))
     }
 }
 
 struct Producer {
     link: Link,
+    id: String,
     epoch: u64,
     timeout: Duration,
     began: Option<Instant>,
     is_wanted: Box<dyn Fn() -> Result<()> + Send>,
     rows: Vec<Row>,
+    packets: Vec<(Partition, Arc<[u8]>)>,
 }
 
+const TOPICS: [&str; 2] = [OUTPUT, DEAD_LETTERS];
+
 impl Writer for Producer {
+    /// Any other is the exchange.
     fn topic(&mut self, name: &str, _: i32) -> Result<usize> {
-        Ok(usize::from(name == DEAD_LETTERS))
+        Ok(TOPICS.iter().position(|own| *own == name).unwrap_or(TOPICS.len()))
     }
 
     fn send(&mut self, record: Outgoing) -> Result<()> {
         self.began.get_or_insert_with(Instant::now);
-        self.rows.push(checker::row(record.value.unwrap_or_default(), record.topic == 1));
+        let value = record.value.unwrap_or_default();
+        match TOPICS.get(record.topic) {
+            Some(&topic) => self.rows.push(checker::row(value, topic == DEAD_LETTERS)),
+            None => self.packets.push(((exchange_topic(NAME), record.lane as i32), value.into())),
+        }
         Ok(())
     }
 
@@ -239,48 +271,52 @@ impl Writer for Producer {
         if self.open_for() > self.timeout { Err(Fault::passing("the transaction ran out of time")) } else { Ok(()) }
     }
 
-    fn commit(&mut self, record: &CommitRecord) -> Result<()> {
+    fn commit(&mut self, partition: i32, record: &CommitRecord) -> Result<()> {
         self.check()?;
         let (Link { process, world: shared }, epoch) = (self.link.clone(), self.epoch);
-        let transaction =
-            Transaction { record: record.clone(), rows: std::mem::take(&mut self.rows), is_committed: false };
-        let (id, left, timer) = (record.checkpoint, self.timeout.saturating_sub(self.open_for()), shared.clone());
-        self.link.ask_kafka(format!("produce {id}"), move |World { kafka, .. }| {
-            kafka.check_epoch(epoch)?;
-            kafka.settle();
-            kafka.commits.push(Some(serde_json::to_vec(&transaction.record).expect("it is JSON").into()));
-            kafka.unmarked = Some(transaction);
-            unless_settled(timer, kafka.commits.len(), left, |kafka| {
-                kafka.epoch += u64::from(kafka.unmarked.as_ref().is_some_and(|open| !open.is_committed));
-                kafka.settle();
+        let (rows, mut values) = (std::mem::take(&mut self.rows), std::mem::take(&mut self.packets));
+        values.push(((commit_topic(NAME), partition), serde_json::to_vec(record).expect("it is JSON").into()));
+        let (id, own, timer) = (self.id.clone(), record.clone(), shared.clone());
+        let left = self.timeout.saturating_sub(self.open_for());
+        self.link.ask_kafka(format!("produce {} as {id}", record.checkpoint), move |World { kafka, .. }| {
+            kafka.check_epoch(&id, epoch)?;
+            kafka.settle(&id);
+            let append = |(partition, value): (Partition, Arc<[u8]>)| {
+                let log = kafka.logs.entry(partition.clone()).or_default();
+                log.values.push(Some(value));
+                (partition, log.values.len() - 1)
+            };
+            let places = values.into_iter().map(append).collect();
+            kafka.unmarked.insert(id.clone(), Transaction { record: own.clone(), rows, places, is_committed: false });
+            unless_settled(timer, (id, own), left, |kafka, id| match kafka.unmarked[id].is_committed {
+                true => kafka.settle(id),
+                false => _ = kafka.fence(id),
             });
             Ok(())
         })?;
         self.began = None;
-        self.link.ask_kafka(format!("commit {id}"), move |world| {
-            world.kafka.check_epoch(epoch)?;
-            let transaction = world.kafka.unmarked.as_mut().expect("only fencing or a time-out ends it");
+        let id = self.id.clone();
+        self.link.ask_kafka(format!("commit {} as {id}", record.checkpoint), move |world| {
+            world.kafka.check_epoch(&id, epoch)?;
+            let transaction = world.kafka.unmarked.get_mut(&id).expect("only fencing or a time-out ends it");
             transaction.is_committed = true;
             let (record, rows) = (transaction.record.clone(), std::mem::take(&mut transaction.rows));
-            let verdict = world.objects.manifest(&record).and_then(|manifest| {
+            let verdict = world.objects.manifest(&record, partition).and_then(|manifest| {
                 world.objects.check_whole(&manifest)?;
                 world.checker.commit(process, manifest, rows)
             });
             world.judge(verdict);
-            world.count(process, "a checkpoint commits");
-            unless_settled(shared, world.kafka.commits.len(), world.time_up_to(500), Broker::settle);
+            world.count(process, if partition == 0 { "a checkpoint commits" } else { "a task's checkpoint commits" });
+            unless_settled(shared, (id, record), world.time_up_to(500), Broker::settle);
             Ok(())
         })
     }
 
     fn abandon(&mut self) {
-        let epoch = self.epoch;
+        let (id, epoch) = (self.id.clone(), self.epoch);
         if self.began.is_some() {
             _ = self.link.ask_kafka("abort", move |World { kafka, .. }| {
-                kafka.check_epoch(epoch)?;
-                kafka.settle();
-                kafka.epoch += 1;
-                Ok(())
+                kafka.check_epoch(&id, epoch).map(|()| kafka.fence(&id))
             });
         }
     }
@@ -292,8 +328,7 @@ struct Consumer {
 }
 
 struct Reading {
-    topic: String,
-    partition: i32,
+    partition: Partition,
     /// None while it is paused.
     next: Option<usize>,
     told_end: Option<usize>,
@@ -302,19 +337,20 @@ struct Reading {
 impl Consumer {
     /// Some of what one partition has.
     fn fetch(&mut self, most: usize) -> Vec<(usize, Event)> {
-        if self.link.is_away(Server::Kafka) {
+        if self.link.is_away(Server::Kafka) || self.partitions.is_empty() {
             return Vec::new();
         }
         let World { kafka, random, .. } = &mut *lock(&self.link.world);
         let (first, mut events) = (random.usize(..self.partitions.len()), Vec::new());
         for index in (first..self.partitions.len()).chain(0..first) {
-            let Reading { topic, partition, next: Some(next), told_end } = &mut self.partitions[index] else {
-                continue;
-            };
-            let (end, most) = (kafka.offset((topic, *partition), Place::StableEnd), random.usize(1..=most.min(30)));
+            let Reading { partition, next: Some(next), told_end } = &mut self.partitions[index] else { continue };
+            if *next < kafka.offset(partition, Place::First) {
+                return vec![(index, Event::OutOfRange)];
+            }
+            let (end, most) = (kafka.offset(partition, Place::StableEnd), random.usize(1..=most.min(30)));
             while *next < end && events.len() < most {
-                let record = || Some(kafka.input.records[*partition as usize][*next].0.clone());
-                let value = if topic == INPUT { record() } else { kafka.commits[*next].clone() };
+                let record = || Some(kafka.input.records[partition.1 as usize][*next].0.clone());
+                let value = if partition.0 == INPUT { record() } else { kafka.logs[partition].values[*next].clone() };
                 let message = value.map(|value| Message::plain(Offset(*next as i64), TIMESTAMP, value));
                 events.extend(message.map(|message| (index, Event::Record(message))));
                 *next += 1;
@@ -350,8 +386,10 @@ impl Reader for Consumer {
         let (process, mut events) = (self.link.process, self.fetch(most));
         if events.is_empty() {
             lock(&self.link.world).kafka.readers.push(process.waker());
-            process.park(wait.max(SHORTEST_FETCH));
-            events = self.fetch(most);
+            if !wait.is_zero() {
+                process.park(wait.max(SHORTEST_FETCH));
+                events = self.fetch(most);
+            }
         }
         self.link.check_alive()?;
         let count = events.len();

@@ -11,6 +11,7 @@ pub use kafka::Broker;
 pub use redis::Redis;
 pub use store::Objects;
 pub use table::Catalog;
+use weir_core::tasks::Seat;
 use weir_engine::{Host, Servers, lock};
 use weir_io::{Result, kafka::Kafka, redis::Ledger, store::StateStore};
 
@@ -22,8 +23,8 @@ impl Servers for Link {
         Ok(Arc::new(self.clone()))
     }
 
-    fn ledger(&self, _: &Host, _: &str) -> Arc<dyn Ledger> {
-        Arc::new(self.clone())
+    fn ledger(&self, _: &Host, _: &str, seat: Option<Seat>) -> Arc<dyn Ledger> {
+        Arc::new(redis::Client(self.clone(), seat))
     }
 
     fn store(&self, _: &Host, _: &str) -> Result<StateStore> {

@@ -1,6 +1,6 @@
 //! An object store, which also sees to it that no file is lost or changed that a recovery or a rollback would need.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use async_trait::async_trait;
 use futures_util::{
@@ -42,13 +42,20 @@ fn path(folder: &str, name: impl fmt::Display) -> Path {
     format!("pipeline/task-0/{folder}/{name}").into()
 }
 
+fn manifest_path(id: CheckpointId, task: Option<u32>) -> Path {
+    task.map_or_else(
+        || path("manifests", format_args!("{id}.json")),
+        |task| format!("pipeline/tasks/{task}/manifests/{id}.json").into(),
+    )
+}
+
 impl Objects {
     fn read(&self, path: &Path) -> Result<impl AsRef<[u8]> + use<>, String> {
         at_once(async { self.files.get(path).await?.bytes().await }).map_err(|_| format!("{path} is gone"))
     }
 
-    pub fn manifest(&self, record: &CommitRecord) -> Result<Manifest, String> {
-        let bytes = self.read(&path("manifests", format_args!("{}.json", record.checkpoint)))?;
+    pub fn manifest(&self, record: &CommitRecord, partition: i32) -> Result<Manifest, String> {
+        let bytes = self.read(&manifest_path(record.checkpoint, (partition as u32).checked_sub(1)))?;
         let whole = Manifest::decode(bytes.as_ref()).ok().filter(|_| sha256(bytes) == record.manifest_sha256);
         whole.ok_or_else(|| format!("the manifest of {} is not the one that was committed", record.checkpoint))
     }
@@ -72,7 +79,7 @@ impl Objects {
     }
 
     fn check_last(&self, last: &Manifest) -> Result<(), String> {
-        self.read(&path("manifests", format_args!("{}.json", last.id))).and(self.check_whole(last))
+        self.read(&manifest_path(last.id, last.share.as_ref().map(|share| share.seat.task))).and(self.check_whole(last))
     }
 }
 
@@ -111,8 +118,22 @@ impl ObjectStore for Client {
             let put = || at_once(world.objects.files.put_opts(&location, payload.clone(), options.clone()));
             let first = put()?;
             let answer = if is_retried { put() } else { Ok(first) };
-            world.objects.newest_claim = world.objects.newest_claim.max((file.parse().unwrap_or(0), process));
-            if location.as_ref().contains("restore-points") && world.objects.newest_claim.1 == process {
+            if location.as_ref().contains("task-0/generations") {
+                world.objects.newest_claim = world.objects.newest_claim.max((file.parse().unwrap_or(0), process));
+            }
+            let is_point = location.as_ref().contains("restore-points") && file.ends_with(".json");
+            let point = world
+                .objects
+                .read(&location)
+                .ok()
+                .filter(|_| is_point)
+                .and_then(|own| Savepoint::decode(own.as_ref()).ok());
+            // A lead looks afterwards whether its tasks have gone on meanwhile.
+            let needed = || BTreeSet::from_iter(world.checker.standing().flat_map(Manifest::state_files));
+            let is_divided = world.checker.last().is_some_and(|last| last.division.is_some());
+            if point.is_some_and(|point| !is_divided || point.manifest.state_files().is_subset(&needed()))
+                && world.objects.newest_claim.1 == process
+            {
                 world.objects.promised.push(location);
             }
             answer
@@ -129,7 +150,9 @@ impl ObjectStore for Client {
         let delete = |(location, client): (Path, Self)| async move {
             let delete = client.ask(format!("delete {}", name(&location)), |world| {
                 at_once(world.objects.files.delete(&location))?;
-                world.judge(world.checker.last().map_or(Ok(()), |last| world.objects.check_last(last)));
+                world.objects.promised.retain(|own| *own != location);
+                let verdict = world.checker.standing().try_for_each(|last| world.objects.check_last(last));
+                world.judge(verdict);
                 Ok(location)
             });
             delete.await

@@ -36,6 +36,12 @@ pub struct Outlets {
     pub(super) tables: Vec<Arc<dyn Table>>,
 }
 
+impl Outlets {
+    pub(super) fn has_kafka(&self) -> bool {
+        self.topics.is_some()
+    }
+}
+
 /// One batch at the sinks.
 struct Packing<'a> {
     setting: &'a Setting,
@@ -91,7 +97,7 @@ impl Packing<'_> {
     }
 
     fn is_offline(&self) -> bool {
-        self.setting.outlets.topics.is_none()
+        !self.setting.outlets.has_kafka()
     }
 
     #[inline]
