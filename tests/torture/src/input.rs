@@ -13,20 +13,29 @@ pub const FARTHEST_REPEAT: u64 = 60_000;
 /// The size of a window, in the same.
 pub const WINDOW: u64 = 250;
 
+/// All that the input follows from.
+#[derive(Clone, Copy)]
+pub struct Seed {
+    pub number: u64,
+    /// No id is repeated, and a partition has one account. So it has one key, which keeps its order across tasks.
+    pub is_plain: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
     NotJson,
-    NoId,
+    /// It has no id and no amount.
+    Incomplete,
 }
 
 impl Flaw {
-    pub const ALL: [Self; 2] = [Self::NotJson, Self::NoId];
+    pub const ALL: [Self; 2] = [Self::NotJson, Self::Incomplete];
 
     /// Of its dead letter.
     pub fn reason(self) -> &'static str {
         match self {
             Self::NotJson => "decode",
-            Self::NoId => "rejected",
+            Self::Incomplete => "rejected",
         }
     }
 }
@@ -43,9 +52,9 @@ pub struct Order {
 
 impl Order {
     /// One in twenty repeats an id, and one in a thousand has a flaw.
-    pub fn at(seed: u64, partition: usize, offset: u64) -> Self {
+    pub fn at(seed: Seed, partition: usize, offset: u64) -> Self {
         let mut random =
-            fastrand::Rng::with_seed(seed.rotate_right(16) ^ (offset * PARTITIONS as u64 + partition as u64));
+            fastrand::Rng::with_seed(seed.number.rotate_right(16) ^ (offset * PARTITIONS as u64 + partition as u64));
         let back = match random.u8(..40) {
             0 => random.u64(1..100),
             1 => random.u64(1..FARTHEST_REPEAT),
@@ -53,16 +62,17 @@ impl Order {
         };
         let (account, amount) = (random.usize(..ACCOUNTS), random.i64(1..100));
         let flaw = Flaw::ALL.get(random.usize(..2000)).copied();
+        let (back, account) = if seed.is_plain { (0, 0) } else { (back, account) };
         Self { partition, offset, id: offset.saturating_sub(back), account, amount, flaw }
     }
 
     pub fn write(&self, text: &mut Vec<u8>) {
         let Self { partition, offset, id, account, amount, flaw } = self;
         let time = FIRST_TIME + offset;
-        _ = write!(text, r#"{{"p":{partition},"n":{offset},"ts":{time},"account":{account},"amount":{amount}"#);
+        _ = write!(text, r#"{{"p":{partition},"n":{offset},"ts":{time},"account":{account}"#);
         _ = match flaw {
-            None => write!(text, r#","id":{id}}}"#),
-            Some(Flaw::NoId) => write!(text, "}}"),
+            None => write!(text, r#","amount":{amount},"id":{id}}}"#),
+            Some(Flaw::Incomplete) => write!(text, "}}"),
             Some(Flaw::NotJson) => write!(text, r#","id":"#),
         };
     }

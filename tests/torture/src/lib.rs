@@ -47,6 +47,9 @@ pub struct Options {
     /// Only these kinds of fault
     #[arg(long, num_args = 1.., value_name = "KIND")]
     pub only: Vec<Kind>,
+    /// Give each pipeline three tasks, and run the first on a cluster of two hosts
+    #[arg(long)]
+    pub cluster: bool,
     /// The binary [default: the one beside this program]
     #[arg(long, value_name = "PATH")]
     pub weir: Option<PathBuf>,

@@ -14,7 +14,7 @@ use weir_rig::kafka::{self, Client};
 
 use crate::{
     background::Background,
-    input::{Order, PARTITIONS, WINDOW},
+    input::{Order, PARTITIONS, Seed, WINDOW},
     pipelines::INPUT,
 };
 
@@ -36,7 +36,7 @@ const PRODUCER: [(&str, &str); 9] = [
 /// the offset that the checker has reached.
 pub fn start(
     kafka: &Client,
-    (seed, rate): (u64, u64),
+    (seed, rate): (Seed, u64),
     written: Arc<AtomicU64>,
     checked: impl Fn() -> u64 + Send + 'static,
 ) -> Result<Background> {

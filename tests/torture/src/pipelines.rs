@@ -9,6 +9,7 @@ pub const INPUT: &str = "orders";
 /// The name of a pipeline, and of the topic that it writes.
 pub const TOTALS: &str = "totals";
 pub const WINDOWS: &str = "windows";
+pub const TASKS: usize = 3;
 /// The plugin that is swapped.
 pub const PLUGIN: &str = "running-total";
 
@@ -46,6 +47,14 @@ pub fn windows() -> Value {
         "checkpoint": {"interval": "300ms"},
         "shards": 4,
     })
+}
+
+/// With three tasks, and only the last operator, keyed by the partition. That is for a plain input.
+pub fn divided(mut pipeline: Value) -> Value {
+    let mut last = pipeline["operators"].as_array_mut().and_then(Vec::pop).expect("it has operators");
+    last["key"] = "p".into();
+    (pipeline["operators"], pipeline["tasks"]) = (json!([last]), TASKS.into());
+    pipeline
 }
 
 /// No partition goes idle, so no record is late.

@@ -12,16 +12,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use weir_rig::{cluster::REPLICAS, kafka::WAIT, lake::S3, plugins, wait_for, weir::Weir};
+use serde_json::Value;
+use weir_rig::{cluster::REPLICAS, http, kafka::WAIT, lake::S3, plugins, wait_for, weir::Weir};
 
 use crate::{
     Options, Report,
     background::Background,
     checker::{table, topics::Reader},
     host::Host,
-    input::PARTITIONS,
+    input::{PARTITIONS, Seed},
     load,
-    pipelines::{self, INPUT, PLUGIN, TOTALS, WINDOWS},
+    pipelines::{self, INPUT, PLUGIN, TASKS, TOTALS, WINDOWS},
     servers::Servers,
 };
 
@@ -35,6 +36,8 @@ pub struct World<'a> {
     pub totals: Host<'a>,
     /// A `weir run`, with its state on the small disk.
     pub windows: Host<'a>,
+    /// With `--cluster`, the host that shares the tasks of `totals`.
+    pub peer: Option<Host<'a>>,
     pub reader: Reader,
     /// Whether the pipeline's previous version has the other plugin.
     pub can_roll_back: Cell<bool>,
@@ -43,13 +46,15 @@ pub struct World<'a> {
     threads: RefCell<[Background; 3]>,
     weir: &'a Path,
     folder: PathBuf,
-    seed: u64,
+    seed: Seed,
 }
 
 impl<'a> World<'a> {
     pub fn start(servers: &'a Servers, weir: &'a Path, folder: &'a Path, options: &Options) -> Result<Self> {
-        fs::write(folder.join(TOTALS_FILE), format!("{:#}", pipelines::totals(&servers.lake_for_hosts())))?;
-        fs::write(folder.join("windows.yaml"), format!("{:#}", pipelines::windows()))?;
+        let is_cluster = options.cluster;
+        let text = |pipeline| format!("{:#}", if is_cluster { pipelines::divided(pipeline) } else { pipeline });
+        fs::write(folder.join(TOTALS_FILE), text(pipelines::totals(&servers.lake_for_hosts())))?;
+        fs::write(folder.join("windows.yaml"), text(pipelines::windows()))?;
         install_plugin(folder, false)?;
         let set_up = move |mut setpriv: Command, state: &str| {
             // No host outlives this process, however that ends.
@@ -60,11 +65,13 @@ impl<'a> World<'a> {
             setpriv
         };
         let on_s3 = move || set_up(Command::new("setpriv"), "s3://lake/state");
-        let totals = Host::new(TOTALS, folder, move || {
+        let serve = move || {
             let (mut serve, endpoint) = (on_s3(), format!("--allow-location=http://{}", servers.s3.proxy.address));
             serve.args(["serve", "--listen=127.0.0.1:0", "--allow-location=s3://lake", &endpoint]);
+            serve.args(is_cluster.then_some("--cluster=torture"));
             serve
-        });
+        };
+        let (totals, peer) = (Host::new(TOTALS, folder, serve), is_cluster.then(|| Host::new("peer", folder, serve)));
         let windows = Host::new(WINDOWS, folder, move || {
             let mut run = set_up(servers.disk.command("setpriv"), &format!("{}/state", servers.disk_path.display()));
             run.arg("run").arg(folder.join("windows.yaml"));
@@ -73,19 +80,46 @@ impl<'a> World<'a> {
         [&totals, &windows].iter().try_for_each(|host| host.start())?;
         ask(weir, folder, &totals, &["apply", TOTALS_FILE])?;
         [&totals, &windows].iter().try_for_each(|host| host.with(|own| own.weir.until_logged(RUNNING)))?;
+        peer.iter().try_for_each(Host::start)?;
         ensure_replicated(servers)?;
         println!("weir doctor:\n{}", Weir::start(on_s3().args(["doctor", TOTALS_FILE]))?.succeeds()?);
 
-        let (kafka, seed, written) = (&servers.kafka.client, options.seed, Arc::<AtomicU64>::default());
+        let seed = Seed { number: options.seed, is_plain: is_cluster };
+        let (kafka, written) = (&servers.kafka.client, Arc::<AtomicU64>::default());
         let (reader, reading) = Reader::start(kafka, seed)?;
         let own = reader.clone();
         let loading = load::start(kafka, (seed, options.rate), written.clone(), move || own.checker().reached())?;
         let (threads, folder) = ([loading, servers.start_upkeep(), reading].into(), folder.into());
-        Ok(Self { servers, totals, windows, reader, can_roll_back: false.into(), written, threads, weir, folder, seed })
+        Ok(Self {
+            servers,
+            totals,
+            windows,
+            peer,
+            reader,
+            can_roll_back: false.into(),
+            written,
+            threads,
+            weir,
+            folder,
+            seed,
+        })
     }
 
-    pub fn hosts(&self) -> [&Host<'a>; 2] {
-        [&self.totals, &self.windows]
+    pub fn hosts(&self) -> Vec<&Host<'a>> {
+        [&self.totals, &self.windows].into_iter().chain(&self.peer).collect()
+    }
+
+    /// Whether no task is on its way to another host. A change is refused while one is.
+    pub fn are_tasks_in_place(&self) -> Result<bool> {
+        let Some(peer) = &self.peer else { return Ok(true) };
+        let [url, other] = [&self.totals, peer].map(|host| host.with(|process| process.weir.url()));
+        let (url, other) = (url?, other?);
+        let get = |path: &str| http::call(&url, &format!("GET {path}"), &Value::Null).map(|reply| reply.body);
+        let (assigned, status) = (&get("/cluster")?["tasks"][TOTALS], get(&format!("/pipelines/{TOTALS}"))?);
+        let runs = |task: usize| {
+            status["tasks"][task]["state"] == "RUNNING" && status["tasks"][task]["host"] == assigned[task]
+        };
+        Ok((0..TASKS).all(runs) && [&url, &other].iter().all(|&host| (0..TASKS).any(|task| assigned[task] == **host)))
     }
 
     pub fn records(&self) -> u64 {
@@ -131,6 +165,10 @@ impl<'a> World<'a> {
         ensure!(kafka.ends(INPUT)? == [end as i64; PARTITIONS], "the input is not what the load wrote");
         report.records = self.records();
         self.await_redis(end)?;
+        if self.peer.is_some() {
+            self.until("the tasks to be in place", || self.are_tasks_in_place())?;
+            self.ask(&["stop", TOTALS])?;
+        }
         self.hosts().iter().try_for_each(|host| host.take()?.stop())?;
         let offsets = self.servers.redis.offsets(TOTALS)?;
         ensure!(offsets == [end; PARTITIONS], "VIOLATION: Redis has the offsets {offsets:?}, not {end}");

@@ -12,7 +12,7 @@ use model::{Row, Sums};
 use sequence::{Breach, Partitioned, Violation};
 use serde::Deserialize;
 
-use crate::input::{FIRST_TIME, Flaw};
+use crate::input::{FIRST_TIME, Flaw, Seed};
 
 /// Of the topics.
 pub struct Checker {
@@ -60,7 +60,7 @@ struct WrittenWindow<'a> {
 }
 
 impl Checker {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: Seed) -> Self {
         let dead_letters = |flaw| {
             Partitioned::new("the dead letters", Breach::Unaccounted, |own| model::dead_letters(seed, own, flaw))
         };

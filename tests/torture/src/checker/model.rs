@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use crate::input::{ACCOUNTS, FARTHEST_REPEAT, FIRST_TIME, Flaw, Order, TTL, WINDOW};
+use crate::input::{ACCOUNTS, FARTHEST_REPEAT, FIRST_TIME, Flaw, Order, Seed, TTL, WINDOW};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Row {
@@ -20,12 +20,12 @@ pub struct Sums {
     pub totals: i64,
 }
 
-fn orders(seed: u64, partition: usize) -> impl Iterator<Item = Order> {
+fn orders(seed: Seed, partition: usize) -> impl Iterator<Item = Order> {
     (0..).map(move |offset| Order::at(seed, partition, offset))
 }
 
 /// The orders that are sound and no duplicates, with their accounts' totals.
-pub fn rows(seed: u64, partition: usize) -> impl Iterator<Item = (u64, Row)> {
+pub fn rows(seed: Seed, partition: usize) -> impl Iterator<Item = (u64, Row)> {
     // An id and its expiry. Two ids that share a place are too far apart to be repeated both.
     let (mut seen, mut totals) = (vec![(0, 0); FARTHEST_REPEAT as usize], vec![0; ACCOUNTS]);
     orders(seed, partition).filter(|order| order.flaw.is_none()).filter_map(move |order| {
@@ -42,7 +42,7 @@ pub fn rows(seed: u64, partition: usize) -> impl Iterator<Item = (u64, Row)> {
 }
 
 /// By the offset at which each starts.
-pub fn windows(seed: u64, partition: usize) -> impl Iterator<Item = (u64, Sums)> {
+pub fn windows(seed: Seed, partition: usize) -> impl Iterator<Item = (u64, Sums)> {
     let mut rows = rows(seed, partition).peekable();
     (0..).step_by(WINDOW as usize).map(move |start| {
         let own = iter::from_fn(|| rows.next_if(|(offset, _)| *offset < start + WINDOW));
@@ -56,6 +56,6 @@ pub fn windows(seed: u64, partition: usize) -> impl Iterator<Item = (u64, Sums)>
 }
 
 /// With their original bytes.
-pub fn dead_letters(seed: u64, partition: usize, flaw: Flaw) -> impl Iterator<Item = (u64, String)> {
+pub fn dead_letters(seed: Seed, partition: usize, flaw: Flaw) -> impl Iterator<Item = (u64, String)> {
     orders(seed, partition).filter(move |order| order.flaw == Some(flaw)).map(|order| (order.offset, order.text()))
 }

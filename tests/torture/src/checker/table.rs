@@ -10,11 +10,12 @@ use super::{
     model::{self, Row},
     sequence::{Breach, Partitioned},
 };
+use crate::input::Seed;
 
 const COLUMNS: [&str; 7] = ["n", "p", "ts", "id", "account", "amount", "running.total"];
 
 /// Gives the number of rows. Every partition of the input ended before `end`.
-pub fn check(lake: &Lake, seed: u64, end: u64) -> Result<u64> {
+pub fn check(lake: &Lake, seed: Seed, end: u64) -> Result<u64> {
     let mut python = lake.pyiceberg_command(TABLE, "integers", json!(COLUMNS))?.stdout(Stdio::piped()).spawn()?;
     let rows = check_files(python.stdout.as_mut().expect("it is piped"), seed, end);
     _ = python.kill();
@@ -23,7 +24,7 @@ pub fn check(lake: &Lake, seed: u64, end: u64) -> Result<u64> {
 }
 
 /// `files` is as `integers` in `tables.py` writes it.
-pub(super) fn check_files(mut files: impl Read, seed: u64, end: u64) -> Result<u64> {
+pub(super) fn check_files(mut files: impl Read, seed: Seed, end: u64) -> Result<u64> {
     let mut rows = Partitioned::new("the table", Breach::Lost, |partition| model::rows(seed, partition));
     let mut read = |count: usize| {
         let mut bytes = vec![0; count * 8];

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::input::{Order, PARTITIONS, TTL, WINDOW};
 
-const SEED: u64 = 7;
+const SEED: Seed = Seed { number: 7, is_plain: false };
 const END: u64 = 20 * WINDOW;
 
 /// What faultless pipelines would have written, for a test to spoil.

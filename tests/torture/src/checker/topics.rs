@@ -17,6 +17,7 @@ use weir_rig::kafka::{Client, Record};
 use super::Checker;
 use crate::{
     background::Background,
+    input::Seed,
     pipelines::{TOTALS, WINDOWS, dead_letters},
 };
 
@@ -44,7 +45,7 @@ pub struct Reader {
 
 impl Reader {
     /// The thread ends with the first violation.
-    pub fn start(kafka: &Client, seed: u64) -> Result<(Self, Background)> {
+    pub fn start(kafka: &Client, seed: Seed) -> Result<(Self, Background)> {
         let (mut unread, mut list) = (Vec::new(), TopicPartitionList::new());
         for topic in [TOTALS.into(), WINDOWS.into(), dead_letters(TOTALS), dead_letters(WINDOWS)] {
             for partition in 0..kafka.partitions(&topic)? {

@@ -8,7 +8,7 @@ use weir_rig::weir::signal;
 use super::Fault;
 use crate::{
     host::Host,
-    pipelines::TOTALS,
+    pipelines::{TOTALS, WINDOWS},
     world::{RUNNING, World},
 };
 
@@ -41,6 +41,13 @@ pub fn replace<'a>(world: &'a World, host: &'a Host, is_frozen: bool) -> Result<
     Ok(Fault::healed_by(move || {
         let mut old = host.take()?;
         host.start()?;
+        if world.peer.is_some() && host.pipeline != WINDOWS {
+            // In a cluster it joins, and the old one hands over whatever it takes for its own.
+            host.with(|process| process.weir.url())?;
+            world.await_progress()?;
+            signal(old.weir.id(), "CONT")?;
+            return old.stop();
+        }
         world.until("the second host to run", || Ok(host.log().contains(RUNNING)))?;
         if is_frozen {
             signal(old.weir.id(), "CONT")?;

@@ -137,12 +137,14 @@ impl Kind {
         match (self, self.target()) {
             (Self::RedisFailover, _) => world.servers.redis.has_replica(),
             (_, Target::Brokers) => world.servers.kafka.is_whole(),
+            (_, Target::Pipeline) => world.are_tasks_in_place(),
             _ => Ok(true),
         }
     }
 
     pub fn inject<'a>(self, world: &'a World<'a>, random: &mut Rng) -> Result<Fault<'a>> {
-        let (servers, host) = (world.servers, world.hosts()[usize::from(random.u8(..3) == 0)]);
+        let hosts = [&world.windows, &world.totals, world.peer.as_ref().unwrap_or(&world.totals)];
+        let (servers, host) = (world.servers, hosts[usize::from(random.u8(..3))]);
         let broker = random.usize(..servers.kafka.brokers.len());
         let brokers = if random.bool() { &servers.kafka.brokers[..] } else { &servers.kafka.brokers[broker..=broker] };
         let kafka = |trouble| Ok(wires::disturb(brokers.iter().map(|broker| &broker.proxy), trouble));
