@@ -29,6 +29,8 @@ use crate::Bench;
 pub struct Live<'a> {
     bench: &'a Bench,
     source: &'a str,
+    /// Where the job reaches Kafka.
+    pub kafka: &'a str,
     pub sink: String,
     pub folder: TempDir,
     pub pipeline: Value,
@@ -48,7 +50,7 @@ impl<'a> Live<'a> {
         let (sink, folder) = bench.new_sink(Workload::Dedup)?;
         let mut pipeline = Workload::Dedup.pipeline(source, &sink);
         pipeline["operators"][0]["config"]["ttl"] = "9000d".into();
-        Ok(Self { pipeline, bench, source, sink, folder })
+        Ok(Self { pipeline, bench, source, kafka: &bench.kafka.address, sink, folder })
     }
 
     pub fn save(&self) -> Result<()> {
@@ -56,7 +58,7 @@ impl<'a> Live<'a> {
     }
 
     pub fn command(&self) -> Command {
-        self.bench.programs.weir(self.folder.path(), &self.bench.kafka.address, self.bench.redis.port)
+        self.bench.programs.weir(self.folder.path(), self.kafka, self.bench.redis.port)
     }
 
     pub fn start(&self) -> Result<Weir> {

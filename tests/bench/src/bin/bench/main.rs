@@ -5,6 +5,7 @@
 //!
 //! It must not use mimalloc, which would take huge pages away from the peers that it starts.
 
+mod cluster;
 mod files;
 mod formats;
 mod iceberg;
@@ -35,7 +36,7 @@ use crate::{
 
 /// Twelve million orders then span 50 minutes, so nothing outlives dedup's TTL.
 const ORDERS_PER_SECOND: u64 = 4000;
-const WORKLOADS: [&str; 19] = [
+const WORKLOADS: [&str; 21] = [
     "filter",
     "lookup",
     "dedup",
@@ -55,6 +56,8 @@ const WORKLOADS: [&str; 19] = [
     "idle",
     "large-state",
     "churn",
+    "tasks",
+    "hand-over",
 ];
 /// The others take long, or much memory.
 const BY_DEFAULT: usize = 12;
@@ -70,7 +73,7 @@ struct Options {
     /// The inputs to run the first seven workloads on
     #[arg(long, num_args = 1.., default_values = ["usual"], value_parser = Shape::ALL.map(|shape| shape.name))]
     shapes: Vec<String>,
-    /// For `large-state`. About 27 million come to 1 GB of stored state
+    /// For `large-state` and `hand-over`. About 27 million come to 1 GB of stored state
     #[arg(long, default_value_t = 150_000_000, value_parser = clap::value_parser!(u64).range(1..))]
     keys: u64,
     /// For `churn`
@@ -162,6 +165,8 @@ fn main() -> Result<()> {
     has("idle").then(|| bench.idle()).transpose()?;
     has("large-state").then(|| bench.large_state(options.keys)).transpose()?;
     has("churn").then(|| bench.churn(options.minutes)).transpose()?;
+    has("tasks").then(|| bench.task_growth()).transpose()?;
+    has("hand-over").then(|| bench.hand_over(options.keys)).transpose()?;
     Ok(())
 }
 

@@ -23,6 +23,8 @@ pub enum Peer {
     Weir100ms,
     /// With one worker thread
     Weir1thread,
+    /// With `tasks: 2`
+    Weir2tasks,
     /// With heap state
     Flink,
     FlinkRocksdb,
@@ -72,7 +74,7 @@ impl Programs {
 impl Peer {
     pub fn runs(self, workload: Workload, shape: &Shape) -> bool {
         match self {
-            Self::Weir | Self::Weir100ms | Self::Weir1thread => true,
+            Self::Weir | Self::Weir100ms | Self::Weir1thread | Self::Weir2tasks => true,
             // Their lookups are made for a cache that holds the table, and block on a miss.
             _ if !shape.redis_delay.is_zero() => false,
             Self::Flink => workload != Workload::Total,
@@ -87,10 +89,13 @@ impl Peer {
         let count = source.count.to_string();
         let java = |class, last: &[&str]| programs.java(class, job, last);
         match self {
-            Self::Weir | Self::Weir100ms | Self::Weir1thread => {
+            Self::Weir | Self::Weir100ms | Self::Weir1thread | Self::Weir2tasks => {
                 let mut pipeline = workload.pipeline_with(source.shape.windows, &source.topic, sink);
                 if self == Self::Weir100ms {
                     pipeline["checkpoint"]["interval"] = "100ms".into();
+                }
+                if self == Self::Weir2tasks {
+                    pipeline["tasks"] = 2.into();
                 }
                 if source.shape.encoding != Encoding::Json {
                     // Results stay JSON, to be checked alike.

@@ -72,7 +72,7 @@ impl Bench {
     }
 }
 
-fn create(url: &str, pipeline: &Value) -> Result<()> {
+pub fn create(url: &str, pipeline: &Value) -> Result<()> {
     let reply = http::call(url, "POST /pipelines", &json!({"file": pipeline.to_string()}))?;
     ensure!(reply.status == 200, "{reply:?}");
     Ok(())
