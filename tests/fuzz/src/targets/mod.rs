@@ -8,6 +8,7 @@ mod durations;
 mod json_edits;
 mod json_fields;
 mod manifests;
+mod packets;
 mod paths;
 mod plugin_state;
 mod protobuf;
@@ -26,6 +27,6 @@ macro_rules! targets {
 }
 
 pub const TARGETS: &[Target] = targets![
-    aggregates answers avro batches conditions decimals durations json_edits json_fields manifests paths plugin_state
-    protobuf restarts schemas snapshots times
+    aggregates answers avro batches conditions decimals durations json_edits json_fields manifests packets paths
+    plugin_state protobuf restarts schemas snapshots times
 ];
