@@ -233,6 +233,11 @@ impl Manifest {
         self.partitions.iter().filter(|state| self.inputs.is_empty() || self.inputs.contains(&state.topic))
     }
 
+    /// Of its operators' state, as stored.
+    pub fn state_bytes(&self) -> u64 {
+        self.operators.iter().map(OperatorState::bytes).sum()
+    }
+
     /// Of a task's.
     pub fn share(&self) -> &Share {
         self.share.as_ref().expect("it is a task's")

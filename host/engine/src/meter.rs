@@ -208,7 +208,7 @@ impl Meter {
         fitting.for_each(|(count, _)| *count += 1);
         drop(readings);
 
-        let state_bytes = manifest.operators.iter().map(|operator| operator.bytes()).sum();
+        let state_bytes = manifest.state_bytes();
         let stored_bytes =
             manifest.links().filter(|link| link.checkpoint == manifest.id).map(|link| link.bytes()).sum();
         let (id, time, mut kept) = (manifest.id, crate::now(), lock(&self.checkpoints));

@@ -250,7 +250,7 @@ impl Served {
         };
         let memory = self.surroundings.host.library.memory(&self.name);
         let (error, lag) = (self.trouble(), readings.filter(|_| checkpoint.is_some()).map(|readings| readings.lag()));
-        let state_bytes = checkpoint.as_ref().map(|(last, _)| last.operators.iter().map(|own| own.bytes()).sum());
+        let state_bytes = checkpoint.as_ref().map(|(last, _)| last.state_bytes());
         let only = TaskStatus { id: 0, host: None, state, error: error.clone(), lag, state_bytes };
         PipelineStatus {
             tasks: self.tasks(tasks.unwrap_or_default(), only),

@@ -84,7 +84,7 @@ impl Trend {
                 dead: self.rate(|readings| readings.tally.dead() as f64),
                 lag: self.highest_lag.take(),
                 watermark_delay_seconds: watermark.map(|watermark| (time - watermark) as f64 / 1000.0),
-                state_bytes: checkpoint.map(|(manifest, _)| manifest.operators.iter().map(|own| own.bytes()).sum()),
+                state_bytes: checkpoint.map(|(manifest, _)| manifest.state_bytes()),
                 checkpoint_seconds: (checkpoints.count > 0).then_some(checkpoints.last.as_secs_f64()),
             });
             self.points.drain(..self.points.len().saturating_sub(POINTS));

@@ -3,6 +3,7 @@
 use weir_core::{
     pipeline::{Mistake, Tasks},
     positions::TopicExtent,
+    tasks::Edition,
 };
 
 use super::{OperatorPlan, Plan};
@@ -35,6 +36,10 @@ impl Plan {
                 ))
             }
         }
+    }
+
+    pub(crate) fn edition(&self) -> Edition {
+        Edition { text: self.pipeline.text.clone(), pins: self.pins() }
     }
 
     /// See [`Division::cuts`](weir_core::tasks::Division::cuts).

@@ -113,7 +113,7 @@ impl<'a> Crew<'a> {
                 host: report.and_then(|report| report.host.clone()),
                 phase: report.map(|report| report.phase.clone()).unwrap_or_default(),
                 lag: report.map(|report| report.readings.lag()),
-                state_bytes: self.shares[task].operators.iter().map(|operator| operator.bytes()).sum(),
+                state_bytes: self.shares[task].state_bytes(),
             }
         };
         let tasks: Vec<_> = self.reports.iter().enumerate().map(status).collect();

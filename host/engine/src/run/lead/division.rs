@@ -6,7 +6,7 @@ use weir_core::{
     checkpoint::{Manifest, OperatorState},
     pipeline::exchange_topic,
     positions::TopicExtent,
-    tasks::{Division, Edition, Inboxes},
+    tasks::{Division, Inboxes},
 };
 use weir_io::{
     Fault,
@@ -43,7 +43,7 @@ impl Run<'_> {
         }
         let plan = self.versions().running.plan.clone();
         let has_same_tasks = plan.tasks(self.host, sources)? == division.tasks;
-        let is_same = division.edition == Some(Edition { text: plan.pipeline.text.clone(), pins: plan.pins() });
+        let is_same = division.edition == Some(plan.edition());
         if is_rewind || is_settled && (whole.finished || !is_same || !has_same_tasks) {
             let closed = self.stored.close(cluster, writer, claim, own, || !self.handle.stop.is_cancelled())?;
             return Ok(Found::Closed(Box::new(closed)));
@@ -102,7 +102,7 @@ impl Run<'_> {
         let division = Division {
             from: whole.id,
             first_tasks: Division::first_tasks(tasks, &positions),
-            edition: (!on_trial).then(|| Edition { text: plan.pipeline.text.clone(), pins: plan.pins() }),
+            edition: (!on_trial).then(|| plan.edition()),
             is_closing: false,
             tasks,
             cuts,

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use weir_core::{
     checkpoint::{Manifest, sha256},
     pipeline::Pipeline,
-    tasks::{Division, Edition},
+    tasks::Division,
     time::START_OF_TIME,
 };
 use weir_io::{
@@ -135,7 +135,7 @@ impl<'a> Lead<'a> {
         let plan = run.versions().running.plan.clone();
         let drop_state = run.versions().drop_state.clone();
         let division = leading.own.division.as_ref().expect("it is divided");
-        let is_passed = division.edition == Some(Edition { text: plan.pipeline.text.clone(), pins: plan.pins() });
+        let is_passed = division.edition == Some(plan.edition());
         run.versions().on_trial = !is_passed;
         let orders = Orders {
             stamp: (leading.own.id, 0),
@@ -272,7 +272,7 @@ impl<'a> Lead<'a> {
             let (_, dropped) = plan.inherit(&own, &self.crew.orders().drop_state)?;
             own.operators.retain(|operator| !dropped.contains(&operator.id));
         }
-        division.edition = Some(Edition { text: plan.pipeline.text.clone(), pins: plan.pins() });
+        division.edition = Some(plan.edition());
         let own = Manifest { division: Some(division), ..own };
         let (own, _) = run.stored.commit(&mut *self.leading.writer, claim, Some(own.id), own)?;
         let mut versions = run.versions();
