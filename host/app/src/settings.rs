@@ -209,7 +209,7 @@ impl Settings {
             kafka: self.kafka()?,
             redis: self.redis()?,
             registry: self.registry()?,
-            lake: Arc::new(weir_lake::Iceberg(Default::default())),
+            lake: Arc::new(weir_lake::Tables(Default::default())),
             state: self.state.clone(),
             servers: Arc::new(weir_engine::RealServers),
             library: Arc::new(self.library()?),

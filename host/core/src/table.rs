@@ -1,10 +1,10 @@
-//! A sink that is a lakehouse table, and what a checkpoint keeps of it. `docs/iceberg.md` says what each setting means.
+//! A sink that is a lakehouse table, and what a checkpoint keeps of it. `docs/iceberg.md` and `docs/hudi.md` have its settings.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::chain::Link;
+use crate::{chain::Link, tasks::Seat};
 
 pub const DEFAULT_CATALOG: &str = "default";
 /// Of a [`Pending`] commit's work.
@@ -12,9 +12,11 @@ pub const WORK_FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableSink {
+    /// None for an Iceberg table.
+    pub hudi: Option<Hudi>,
     pub namespace: Vec<String>,
     pub name: String,
-    /// Under pyiceberg's keys.
+    /// Under pyiceberg's keys. Hudi has no catalog, so for it these are only the store's.
     pub catalog: BTreeMap<String, String>,
     /// None to upsert if there is a key or a change stream.
     pub upserts: Option<bool>,
@@ -26,6 +28,14 @@ pub struct TableSink {
     pub properties: BTreeMap<String, String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hudi {
+    /// A URL or an absolute path, with no `/` at its end.
+    pub path: String,
+    /// Whether it takes the lock that the table's other writers take.
+    pub locks: bool,
+}
+
 impl TableSink {
     pub fn catalog_name(&self) -> &str {
         self.catalog.get("name").map_or(DEFAULT_CATALOG, |name| name)
@@ -33,17 +43,37 @@ impl TableSink {
 
     /// Such as `shop.orders`.
     pub fn full_name(&self) -> String {
-        format!("{}.{}", self.namespace.join("."), self.name)
+        self.namespace.iter().map(|part| format!("{part}.")).collect::<String>() + &self.name
     }
 }
 
 impl std::fmt::Display for TableSink {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        if let Some(Hudi { path, .. }) = &self.hudi {
+            return write!(f, "the table {path}");
+        }
         write!(f, "the table {}", self.full_name())?;
         match self.catalog_name() {
             DEFAULT_CATALOG => Ok(()),
             catalog => write!(f, " in {catalog}"),
         }
+    }
+}
+
+/// Who writes to a table. Kafka's fencing lets only one host at a time commit checkpoints as the same author.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Author {
+    pub kafka_cluster: String,
+    pub pipeline: String,
+    pub seat: Option<Seat>,
+}
+
+impl Author {
+    /// Whether, once it commits rows, `other` will never commit any that it had begun earlier.
+    pub fn succeeds(&self, other: &Self) -> bool {
+        let division = |author: &Self| author.seat.map(|seat| seat.since);
+        (&self.kafka_cluster, &self.pipeline) == (&other.kafka_cluster, &other.pipeline)
+            && (self.seat == other.seat || division(self) != division(other))
     }
 }
 

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use weir_core::{
     batch::{Batch, Refusal},
     pipeline::Pipeline,
-    table::{Pending, TableSink, TableState},
+    table::{Author, Pending, TableSink, TableState},
 };
 
 use crate::Result;
@@ -15,7 +15,13 @@ use crate::Result;
 #[async_trait]
 pub trait Lake: Send + Sync {
     /// Reaches the catalog, and checks that the table can be written if it exists.
-    async fn open(&self, pipeline: &Pipeline, sink: &TableSink, upserts: bool) -> Result<Arc<dyn Table>>;
+    async fn open(
+        &self,
+        pipeline: &Pipeline,
+        sink: &TableSink,
+        upserts: bool,
+        author: Author,
+    ) -> Result<Arc<dyn Table>>;
 }
 
 /// The rows since the last barrier, in files that are durable but in no snapshot.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use hashbrown::{HashMap, HashSet};
-use iceberg::spec::{FormatVersion, Transform};
+use iceberg::spec::Transform;
 use weir_core::{
     batch::{Batch, Refusal},
     format::Side,
@@ -20,7 +20,7 @@ use crate::{
     intent::{self, Intent, kafka_key},
     layout::Layout,
     rows::{Packed, Packer, Rows},
-    schema::{Growth, Source},
+    schema::{Growth, Source, Types},
     table::{Current, TRIES, Table},
     warehouse::Sorted,
     write::Change,
@@ -68,6 +68,7 @@ impl Draft {
             return;
         };
         let (layout, upserts) = (&*current.layout, self.table.upserts);
+        let is_keyed = upserts || layout.hudi.as_ref().is_some_and(|keys| keys.can_refuse());
         let only_key = layout
             .key
             .as_ref()
@@ -90,12 +91,18 @@ impl Draft {
             });
             match change {
                 Ok(change) => {
-                    changes.extend(change.filter(|_| upserts).map(|change| (record, Packed::default(), change)))
+                    changes.extend(change.filter(|_| is_keyed).map(|change| (record, Packed::default(), change)))
                 }
                 Err(refusal) => _ = self.misfits.insert(record, refusal),
             }
         }
-        let rows = rows.finish();
+        let mut rows = rows.finish();
+        if let Some(keys) = &layout.hudi {
+            let (changes, misfits) = (std::mem::take(&mut changes), keys.remove_misfits(&mut rows));
+            for (row, misfit) in misfits {
+                self.misfits.insert(changes[row].0, self.refusal(misfit));
+            }
+        }
         if let Some((key, deleted)) = layout.key.as_ref().zip(deleted) {
             let mut keys = [(key.of_rows(&rows), 0..), (Packer::new(deleted.finish().columns().to_vec()), 0..)];
             changes.retain_mut(|(record, key, change)| {
@@ -141,7 +148,7 @@ impl Draft {
         let (table, metadata) = (self.table.clone(), current.table.metadata());
         let mut growth =
             Growth::new(current.layout.schema.as_struct().fields(), metadata.last_column_id(), &table.time);
-        growth.has_nanos = metadata.format_version() == FormatVersion::V3;
+        growth.types = Types::of(&table.sink, metadata.format_version());
         growth.taken =
             metadata.partition_specs_iter().flat_map(|spec| spec.fields()).map(|field| &*field.name).collect();
         if table.sink.evolves {
@@ -160,7 +167,7 @@ impl Draft {
         let is_row = |record: &&u32| matches!(Intent::of(batch, **record, table.upserts, None), Ok(Intent::Put(..)));
         let Some(&first) = self.records.iter().find(is_row) else { return Ok(false) };
         let mut growth = Growth::new(&wishes.columns, wishes.last_id, &table.time);
-        growth.has_nanos = wishes.version == FormatVersion::V3;
+        growth.types = Types::of(sink, wishes.version);
         let is_time =
             |transform| matches!(transform, Transform::Year | Transform::Month | Transform::Day | Transform::Hour);
         growth.times = wishes.partitions.iter().filter(|own| is_time(own.0)).map(|(_, path)| &**path).collect();
@@ -275,7 +282,13 @@ impl lake::Draft for Draft {
     async fn write(self: Box<Self>) -> Result<()> {
         let (has_patches, Self { table, shaped, .. }) = (self.has_patches(), *self);
         let Some(Shaped { current, rows, changes }) = shaped else { return Ok(()) };
+        if rows.num_rows() == 0 && changes.is_empty() {
+            return Ok(());
+        }
         let mut writer = table.writer.lock().await;
+        if writer.is_new() {
+            writer.begin(table.begin().await?);
+        }
         if current.layout.key.as_ref().is_some_and(|key| ![&[][..], &key.ids].contains(&writer.key())) {
             return Err(Fault::passing(format_args!("the key of {} has been changed", table.sink)));
         }

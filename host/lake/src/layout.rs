@@ -17,6 +17,7 @@ use weir_formats::schema::is_name;
 use weir_io::{OrFault, Result};
 
 use crate::{
+    hudi,
     rows::{Column, Packer},
     schema::{KEY_PROPERTY, position},
     warehouse::Sorted,
@@ -29,6 +30,8 @@ pub struct Layout {
     pub row: Column,
     /// None unless the sink upserts.
     pub key: Option<Key>,
+    /// None for an Iceberg table.
+    pub hudi: Option<Arc<hudi::Keys>>,
     pub format: Arc<FileFormat>,
     /// Gives the column of each partition field.
     sources: RecordBatchProjector,
@@ -50,11 +53,14 @@ impl Layout {
         let specs = table.partition_specs_iter().filter(|own| upserts || **own == spec);
         specs.into_iter().try_for_each(|spec| check_spec(spec, &schema)).or_fatal(sink)?;
         let sources: Vec<i32> = active(&spec).map(|field| field.source_id).collect();
-        let options = Options::read(|key| table.properties().get(key)).or_fatal(sink)?;
+        let options = Options::read(sink, |key| table.properties().get(key)).or_fatal(sink)?;
+        let hudi = sink.hudi.as_ref().map(|_| hudi::Keys::new(table).map(Arc::new)).transpose().or_fatal(sink)?;
+        let format = if hudi.is_some() { FileFormat::for_hudi } else { FileFormat::for_rows };
         Ok(Self {
             row: Column::of_row(schema.as_struct().fields(), time).sorted(sink)?,
             key: upserts.then(|| Key::new(table, &sink.key, time)).transpose().or_fatal(sink)?,
-            format: Arc::new(FileFormat::for_rows(&schema, options).sorted(sink)?),
+            format: Arc::new(format(&schema, options).sorted(sink)?),
+            hudi,
             sources: RecordBatchProjector::from_iceberg_schema(schema.clone(), &sources).sorted(sink)?,
             schema,
             spec,
@@ -62,9 +68,10 @@ impl Layout {
     }
 
     /// Whether the table still has it.
-    pub fn is_of(&self, table: &TableMetadata) -> bool {
+    pub fn is_of(&self, table: &TableMetadata, sink: &TableSink) -> bool {
         (&self.schema, &self.spec) == (table.current_schema(), table.default_partition_spec())
-            && Options::read(|key| table.properties().get(key)).is_ok_and(|options| options == self.format.options)
+            && Options::read(sink, |key| table.properties().get(key))
+                .is_ok_and(|options| options == self.format.options)
     }
 
     /// Gives each row's partition.

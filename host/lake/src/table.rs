@@ -6,10 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use iceberg::{
-    TableCreation, TableRequirement,
-    spec::{NestedFieldRef, TableMetadataBuilder},
-};
+use iceberg::{TableCreation, spec::NestedFieldRef};
 use tokio::sync::{Mutex as Turn, MutexGuard as InTurn, watch};
 use uuid::Uuid;
 use weir_core::{
@@ -19,20 +16,18 @@ use weir_core::{
 };
 use weir_io::{
     Fault, OrFault, Result,
-    bounds::Bounds,
     lake::{self, Astray, Sealed, Sealing},
 };
 
 use crate::{
-    catalog::{self, Catalog},
-    commit::{
-        self, Index, Proposal, Work,
-        chain::{self, Standing},
-    },
+    chain::{self, Standing},
     draft::Draft,
+    format::{Commit, Outcome, TableFormat},
+    iceberg::Index,
     layout::Layout,
     schema::Wishes,
     warehouse::Sorted,
+    work::Work,
     write::Writer,
 };
 
@@ -50,7 +45,7 @@ pub struct Table {
     pipeline: String,
     pub writer: Turn<Writer>,
     index: Turn<Index>,
-    catalog: Turn<Box<dyn Catalog>>,
+    format: Turn<Box<dyn TableFormat>>,
     known: Mutex<Known>,
     /// How many checkpoints are sealed and not yet committed.
     uncommitted: watch::Sender<u32>,
@@ -64,14 +59,14 @@ struct Known {
     state: TableState,
 }
 
-/// The table as the catalog last gave it.
+/// The table as it was last loaded.
 pub struct Current {
     pub table: iceberg::table::Table,
     pub layout: Arc<Layout>,
 }
 
 impl Current {
-    /// For a Parquet file. Partitions have no folders: manifests say which a file is in.
+    /// For a Parquet file of Iceberg's. Partitions have no folders: manifests say which a file is in.
     pub fn new_location(&self, suffix: &str) -> String {
         let metadata = self.table.metadata();
         let folder = metadata
@@ -81,14 +76,15 @@ impl Current {
             .unwrap_or_else(|| format!("{}/data", metadata.location()));
         format!("{}/{}{suffix}.parquet", folder.trim_end_matches('/'), Uuid::new_v4())
     }
-
-    pub fn change(&self) -> TableMetadataBuilder {
-        self.table.metadata().clone().into_builder(self.table.metadata_location().map(str::to_owned))
-    }
 }
 
 impl Table {
-    pub async fn open(pipeline: &Pipeline, sink: &TableSink, upserts: bool, bounds: &Bounds) -> Result<Self> {
+    pub async fn open(
+        pipeline: &Pipeline,
+        sink: &TableSink,
+        upserts: bool,
+        format: Box<dyn TableFormat>,
+    ) -> Result<Self> {
         let table = Self {
             sink: sink.clone(),
             upserts,
@@ -97,7 +93,7 @@ impl Table {
             pipeline: pipeline.name.clone(),
             writer: Turn::default(),
             index: Turn::default(),
-            catalog: Turn::new(catalog::connect(sink, bounds).await?),
+            format: Turn::new(format),
             known: Mutex::default(),
             uncommitted: watch::Sender::new(0),
         };
@@ -113,7 +109,7 @@ impl Table {
         self.known().current.clone()
     }
 
-    /// Takes what the catalog has given, in whose turn this is called.
+    /// Takes what the format has given, in whose turn this is called.
     fn adopt(&self, table: Option<iceberg::table::Table>) -> Result<Option<Arc<Current>>> {
         let (before, uuid) = (self.current(), |table: &iceberg::table::Table| table.metadata().uuid().to_string());
         if before.as_ref().is_some_and(|before| Some(uuid(&before.table)) != table.as_ref().map(uuid)) {
@@ -122,7 +118,8 @@ impl Table {
         let with_layout = |table: iceberg::table::Table| {
             chain::check_markers(table.metadata(), &self.pipeline)
                 .or_fatal(format_args!("the marker in {}", self.sink))?;
-            let kept = before.map(|before| before.layout.clone()).filter(|layout| layout.is_of(table.metadata()));
+            let kept =
+                before.map(|before| before.layout.clone()).filter(|layout| layout.is_of(table.metadata(), &self.sink));
             let new = || Layout::new(table.metadata(), &self.sink, self.upserts, &self.time).map(Arc::new);
             kept.map_or_else(new, Ok).map(|layout| Arc::new(Current { table, layout }))
         };
@@ -137,20 +134,20 @@ impl Table {
         if self.known().loaded.is_some_and(|loaded| loaded.elapsed() < LOOK_AGAIN) {
             return Ok(());
         }
-        let mut catalog = self.catalog.lock().await;
-        self.adopt(catalog.load().await?).map(drop)
+        let mut format = self.format.lock().await;
+        self.adopt(format.load().await?).map(drop)
     }
 
     pub async fn create(&self, table: TableCreation) -> Result<()> {
-        let mut catalog = self.catalog.lock().await;
-        catalog.create(table).await?;
+        let mut format = self.format.lock().await;
+        format.create(table).await?;
         tracing::info!("created {}", self.sink);
-        self.adopt(catalog.load().await?).map(drop)
+        self.adopt(format.load().await?).map(drop)
     }
 
     /// Gives the table these columns, unless it has changed since `from`.
     pub async fn evolve(&self, from: &Current, columns: Vec<NestedFieldRef>) -> Result<()> {
-        let (metadata, before) = (from.table.metadata(), &from.layout.schema);
+        let before = &from.layout.schema;
         let schema = iceberg::spec::Schema::builder()
             .with_fields(columns)
             .with_identifier_field_ids(before.identifier_field_ids());
@@ -165,17 +162,15 @@ impl Table {
         let names: Vec<_> = ids.into_iter().flat_map(|&id| schema.name_by_field_id(id)).take(20).collect();
         let names = names.join(", ");
 
-        let change =
-            from.change().add_current_schema(schema).and_then(TableMetadataBuilder::build).sorted(&self.sink)?;
-        let requirements = vec![
-            TableRequirement::UuidMatch { uuid: metadata.uuid() },
-            TableRequirement::CurrentSchemaIdMatch { current_schema_id: metadata.current_schema_id() },
-            TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id: metadata.last_column_id() },
-        ];
-        let mut catalog = self.catalog.lock().await;
-        let changed = catalog.commit(&from.table, requirements, change).await?;
-        changed.as_ref().inspect(|_| tracing::info!("added or widened in {}: {}", self.sink, names.escape_debug()));
-        self.adopt(if changed.is_some() { changed } else { catalog.load().await? }).map(drop)
+        let mut format = self.format.lock().await;
+        if format.evolve(from, schema).await? {
+            tracing::info!("added or widened in {}: {}", self.sink, names.escape_debug());
+        }
+        self.adopt(format.load().await?).map(drop)
+    }
+
+    pub async fn begin(&self) -> Result<Option<Arc<str>>> {
+        self.format.lock().await.begin().await
     }
 
     /// The index with all that came before the last barrier. It stays so until the next.
@@ -194,35 +189,34 @@ impl Table {
     async fn catch_up(&self, pending: Option<&Pending>, work: &[u8], is_late: bool) -> Result<Result<(), Astray>> {
         let decode = |pending: &Pending| Work::decode(pending.work.state_version, work);
         let work = pending.map(decode).transpose().or_fatal(format!("what the checkpoint has for {}", self.sink))?;
-        let (mut index, mut catalog) = (self.index.lock().await, self.catalog.lock().await);
+        let (mut index, mut format) = (self.index.lock().await, self.format.lock().await);
         for tries in 0..TRIES {
-            let (Some(table), state) = (catalog.load().await?, self.known().state.clone()) else {
+            let (Some(table), state) = (format.load().await?, self.known().state.clone()) else {
                 return Ok(Err(Astray::Dropped));
             };
-            let standing = match chain::standing(table.metadata(), &state, pending.map(|pending| pending.snapshot)) {
-                Ok(standing) => standing,
-                Err(astray) => return Ok(Err(astray)),
-            };
+            let standing =
+                match chain::standing(&**format, table.metadata(), &state, pending.map(|pending| pending.snapshot)) {
+                    Ok(standing) => standing,
+                    Err(astray) => return Ok(Err(astray)),
+                };
             let current = self.adopt(Some(table))?.expect("it exists");
             if let Standing::After(commit) = standing {
                 (self.known().state.committed, *index) = (Some(commit), Index::default());
                 return Ok(Ok(()));
             }
             let (Some(pending), Some(own)) = (pending, &work) else { return Ok(Ok(())) };
-            for file in if is_late && tries == 0 { &own.files[..] } else { &[] } {
-                if !current.table.file_io().exists(&file.location).await.sorted(&self.sink)? {
-                    return Ok(Err(Astray::FileLost(file.location.clone())));
+            let commit = Commit { pending, work: own, marker: &state.marker, is_late: is_late && tries == 0 };
+            match format.commit(&current, commit, &mut index).await? {
+                Outcome::Made(table, commit) => {
+                    self.known().state.committed = Some(commit);
+                    work.into_iter()
+                        .filter(|work| !work.key.is_empty())
+                        .for_each(|work| index.apply(work, commit.snapshot));
+                    return self.adopt(Some(*table)).map(|_| Ok(()));
                 }
-            }
-            let proposal =
-                commit::propose(&current, pending, own, &state.marker, &mut index).await.sorted(&self.sink)?;
-            let Some(Proposal { requirements, change, commit }) = proposal else { return Ok(Ok(())) };
-            if let Some(table) = catalog.commit(&current.table, requirements, change).await? {
-                self.known().state.committed = Some(commit);
-                work.into_iter()
-                    .filter(|work| !work.key.is_empty())
-                    .for_each(|work| index.apply(work, commit.snapshot));
-                return self.adopt(Some(table)).map(|_| Ok(()));
+                Outcome::Needless => return Ok(Ok(())),
+                Outcome::Astray(astray) => return Ok(Err(astray)),
+                Outcome::LookAgain => {}
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..=10 * u64::from(tries)))).await;
         }
@@ -258,10 +252,10 @@ impl lake::Table for Table {
             _ = self.catch_up(Some(pending), work, true).await?;
         }
         self.begin_chain(Uuid::new_v4().as_u64_pair().1);
-        let columns = &self.wishes.columns;
-        if self.current().is_none() && !self.upserts && !columns.is_empty() && self.wishes.lacks(columns, &[]).is_none()
+        let (columns, key) = (&self.wishes.columns, &self.sink.key[..]);
+        if self.current().is_none() && !self.upserts && !columns.is_empty() && self.wishes.lacks(columns, key).is_none()
         {
-            self.create(self.wishes.creation(&self.sink.name, columns.clone(), (&[], true)).or_fatal(&self.sink)?)
+            self.create(self.wishes.creation(&self.sink.name, columns.clone(), (key, true)).or_fatal(&self.sink)?)
                 .await?;
         }
         self.settled_index().await.map(drop)

@@ -83,7 +83,7 @@ impl Warehouse {
     }
 
     /// Iceberg's locations look like URLs, but nothing in them is escaped.
-    fn find(&self, location: &str) -> iceberg::Result<Object> {
+    pub fn find(&self, location: &str) -> iceberg::Result<Object> {
         let local = || ("", location.strip_prefix("file:").unwrap_or(location).trim_start_matches('/'));
         let (url, path) = objects::remote(location).unwrap_or_else(local);
         let invalid = |why: String| Error::new(ErrorKind::DataInvalid, why);
@@ -139,13 +139,13 @@ fn is_refusal(error: &object_store::Error) -> bool {
     }
 }
 
-fn failed(error: object_store::Error) -> Error {
+pub fn failed(error: object_store::Error) -> Error {
     Error::new(ErrorKind::Unexpected, "the store failed").with_source(error)
 }
 
-struct Object {
-    store: Arc<dyn ObjectStore>,
-    path: Path,
+pub struct Object {
+    pub store: Arc<dyn ObjectStore>,
+    pub path: Path,
 }
 
 struct Upload {

@@ -107,6 +107,7 @@ pub fn pipeline(version: Version, Shape { shards, has_table, interval, tasks }: 
     let topic = Template::parse(OUTPUT).expect("it has no fields");
     let kafka = KafkaSink { topic, formats: [None; 2], schemas: [None, None], framing: None };
     let table = TableSink {
+        hudi: None,
         namespace: vec!["lake".into()],
         name: OUTPUT.into(),
         catalog: Default::default(),

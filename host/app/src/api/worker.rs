@@ -7,6 +7,7 @@ use axum::Json;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_io::kafka::Cluster;
+use weir_io::kafka::Kafka;
 
 use super::{
     Refusal,

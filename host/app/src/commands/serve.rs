@@ -36,7 +36,7 @@ pub fn run(settings: &Settings, flags: ServeFlags) -> Result<()> {
         savepoints: Bounds::within(allowed.chain([&*settings.state]), "--allow-location")?,
     };
     let (mut host, (stop, stopped)) = (settings.host()?, mpsc::channel());
-    host.lake = Arc::new(weir_lake::Iceberg(grants.locations.clone()));
+    host.lake = Arc::new(weir_lake::Tables(grants.locations.clone()));
     host.member = cluster.map(|_| server.advertised(advertise.as_deref())).transpose()?;
     stop_on_signal(host.workers.io(), move || _ = stop.send(()))?;
     let supervisor = Supervisor::start(host, &server, grants, cluster)?;

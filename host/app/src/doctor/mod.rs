@@ -150,9 +150,9 @@ fn others(host: &Host, file: Option<&PipelineFile>) -> Vec<Finding> {
     let plan = file.and_then(|file| file.plan(&host.library).ok());
     let tables =
         plan.iter().flat_map(|plan| plan.table_sinks().map(move |sink| (plan, sink))).map(|(plan, (sink, upserts))| {
-            let tried: Result<_, Fault> = host.wait(host.lake.open(&plan.pipeline, sink, upserts));
-            let remedy = [("", "check the sink's `catalog`: its address, its credentials and its warehouse")];
-            Finding::of("table", tried.map(|_| format!("the catalog of {sink} answers")), &remedy)
+            let tried: Result<_, Fault> = host.wait(host.lake.open(&plan.pipeline, sink, upserts, Default::default()));
+            let remedy = [("", "check the addresses and the credentials of the sink's catalog and store")];
+            Finding::of("table", tried.map(|_| format!("{sink} can be reached")), &remedy)
         });
     registry.chain(tables).collect()
 }

@@ -159,9 +159,9 @@ fn logins<'a>(before: &str, after: &'a str) -> Vec<(&'a str, &'a str)> {
     logins
 }
 
-/// Whether the setting at this path is a catalog's secret, and its text is no reference to one.
+/// Whether the setting at this path is a secret of a table's catalog or store, and its text is no reference to one.
 pub fn is_written_secret(path: &[String], text: &str) -> bool {
-    let key = path.iter().position(|name| name == "catalog").map(|at| path[at + 1..].join("."));
+    let key = path.iter().position(|name| name == "catalog" || name == "store").map(|at| path[at + 1..].join("."));
     let is_secret = |key: &str| is_secret(key) || key == "uri" && text.contains("password=");
     path.first().is_some_and(|first| first == "sinks") && key.is_some_and(|key| is_secret(&key)) && !text.contains("${")
 }

@@ -13,19 +13,19 @@ use super::{
 };
 
 pub fn sink(setting: Setting, pipeline: &str, document: &Document) -> Result<Sink> {
-    let keys = setting.clone().keys(&["kafka", "redis", "iceberg", "from", "discard"])?;
+    let keys = setting.clone().keys(&["kafka", "redis", "iceberg", "hudi", "from", "discard"])?;
     if let Some(discarded) = keys.optional("discard", |output| output.text())? {
         setting.keys(&["discard"])?;
         return Ok(Sink { topic: None, from: Some(discarded), target: Target::Nowhere });
     }
     let with_topic = |(topic, target)| (Some(topic), target);
-    let mut kinds = ["kafka", "redis", "iceberg"].into_iter().filter(|&kind| !setting.value[kind].is_null());
+    let mut kinds = ["kafka", "redis", "iceberg", "hudi"].into_iter().filter(|&kind| !setting.value[kind].is_null());
     let (topic, target) = match (kinds.next(), kinds.next()) {
         (Some(first), Some(second)) => keys.required(first, |own| {
             Err(own.mistake(format!("a sink is `{first}` or `{second}`: start each with its own `- `")))
         })?,
-        (Some("iceberg"), _) => {
-            (None, Target::Table(Box::new(keys.required("iceberg", |setting| tables::iceberg(setting, document))?)))
+        (Some(kind @ ("iceberg" | "hudi")), _) => {
+            (None, Target::Table(Box::new(keys.required(kind, |setting| tables::table(kind, setting, document))?)))
         }
         (Some("redis"), _) => with_topic(keys.required("redis", |setting| redis(setting, pipeline))?),
         _ => with_topic(keys.required("kafka", |setting| kafka(setting, document))?),

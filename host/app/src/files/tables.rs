@@ -1,25 +1,34 @@
-//! The keys of an `iceberg` sink.
+//! The keys of an `iceberg` or a `hudi` sink.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use weir_core::table::TableSink;
+use weir_core::table::{Hudi, TableSink};
+use weir_io::{objects, store::folder_of};
 
 use super::{Document, Result, Setting};
 
 /// What a SQL catalog's columns hold.
 const LONGEST_NAME: usize = 255;
 
-pub fn iceberg(setting: Setting, document: &Document) -> Result<TableSink> {
-    let keys =
-        setting.clone().keys(&["table", "catalog", "mode", "key", "evolve", "schema", "partition_by", "properties"])?;
-    let (namespace, name) = keys.required("table", name)?;
+const COMMON_KEYS: [&str; 6] = ["mode", "key", "evolve", "schema", "partition_by", "properties"];
+
+pub fn table(kind: &str, setting: Setting, document: &Document) -> Result<TableSink> {
+    let own_keys: &[&str] = if kind == "hudi" { &["path", "store", "lock"] } else { &["table", "catalog"] };
+    let keys = setting.clone().keys(&[own_keys, &COMMON_KEYS].concat())?;
+    let (hudi, (namespace, name)) = if kind == "hudi" {
+        let (path, name) = keys.required("path", path)?;
+        let locks = keys.or("lock", false, |lock| lock.choice("lock", &[("filesystem", true), ("none", false)]))?;
+        (Some(Hudi { path, locks }), (Vec::new(), name))
+    } else {
+        (None, keys.required("table", name)?)
+    };
     let names = |names: Setting| match names.value.as_str() {
         Some(text) if text.contains(',') && !text.contains('(') => Err(names.expected("one, or a list such as [a, b]")),
         _ => names.one_or_more(|name| Ok(name.text()?.trim().to_owned())),
     };
     let sink = TableSink {
-        catalog: keys.or("catalog", BTreeMap::new(), dotted)?,
+        catalog: keys.or(own_keys[1], BTreeMap::new(), dotted)?,
         upserts: keys.optional("mode", |mode| mode.choice("mode", &[("append", false), ("upsert", true)]))?,
         key: keys.or("key", Vec::new(), names)?,
         evolves: keys.or("evolve", true, |flag| flag.flag())?,
@@ -29,6 +38,7 @@ pub fn iceberg(setting: Setting, document: &Document) -> Result<TableSink> {
         })?,
         partition_by: keys.or("partition_by", Vec::new(), |all| all.one_or_more(|one| one.text()))?,
         properties: keys.or("properties", BTreeMap::new(), dotted)?,
+        hudi,
         namespace,
         name,
     };
@@ -46,6 +56,24 @@ fn name(setting: Setting) -> Result<(Vec<String>, String)> {
     match parts.pop().filter(|_| is_valid) {
         Some(name) => Ok((parts, name)),
         None => Err(setting.expected("a namespace and a name of letters, digits, `_` and `-`, such as shop.orders")),
+    }
+}
+
+/// In the one spelling by which checkpoints know the table, and its last part.
+fn path(setting: Setting) -> Result<(String, String)> {
+    let text = setting.text()?;
+    let (url, path) = match objects::remote(text.trim()) {
+        Some((url, path)) => (url.to_owned(), path.into()),
+        None => {
+            let folder = folder_of(text.trim()).map_err(|fault| setting.mistake(fault.to_string()))?;
+            (String::new(), std::path::absolute(folder).unwrap_or_default())
+        }
+    };
+    let path = path.to_string_lossy();
+    let parts = Vec::from_iter(path.split('/').filter(|part| !["", "."].contains(part)));
+    match parts.last().filter(|_| !parts.contains(&"..")) {
+        Some(&name) => Ok((format!("{url}/{}", parts.join("/")), name.into())),
+        None => Err(setting.expected("the table's own folder with no `..` in it, such as s3://lake/orders")),
     }
 }
 

@@ -66,18 +66,32 @@ pub fn sinks(
             .as_ref()
             .and_then(|from| side_outputs.iter().position(|own| own == from))
             .map(|index| index as u8);
+        let upserts = sink.table().map(|table| is_upsert(table, has_changes(sink))).transpose();
+        let upserts = upserts.map_err(|mistake| mistake.within(["sinks", &index.to_string()]))? == Some(true);
         sinks.push(SinkPlan {
             spec: sink.clone(),
             output,
             columns: fields.iter().map(&mut column).collect(),
             schemas,
             is_plain,
-            upserts: sink
-                .table()
-                .is_some_and(|table| table.upserts.unwrap_or(!table.key.is_empty() || has_changes(sink))),
+            upserts,
         });
     }
     Ok(sinks)
+}
+
+fn is_upsert(table: &TableSink, has_changes: bool) -> Result<bool, Mistake> {
+    let upserts = table.upserts.unwrap_or(!table.key.is_empty() || has_changes);
+    let (asked, way_on) = match table.upserts {
+        _ if !upserts || table.hudi.is_none() => return Ok(upserts),
+        Some(_) => ("`mode: upsert` asks for upserts", "Use an `iceberg` sink"),
+        None if has_changes => (
+            "its records are a change stream, which needs upserts",
+            "Use an `iceberg` sink, or `mode: append` to add a row for each change",
+        ),
+        None => ("a `key` asks for upserts", "Add `mode: append` to have it as the record key of appended rows"),
+    };
+    Err(Mistake::new(["hudi"], format!("{asked}, and Weir only appends to Hudi tables. {way_on}")))
 }
 
 fn parse(given: &[Option<GivenSchema>; 2], format: impl Fn(Side) -> Format) -> Result<Schemas, Mistake> {

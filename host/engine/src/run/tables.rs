@@ -11,12 +11,13 @@ use weir_core::{
     Millis,
     chain::Link,
     checkpoint::Manifest,
-    table::{Pending, TableSink, TableState},
+    table::{Author, Pending, TableSink, TableState},
     tasks::{chain_name, split_chain_name},
     time::{self, EVENT_TIMES, START_OF_TIME},
 };
 use weir_io::{
     Fault, Result,
+    kafka::Kafka,
     lake::{Astray, Sealed, Table},
     store::{StateStore, StateWriter},
 };
@@ -44,24 +45,32 @@ pub struct Due<'a> {
 }
 
 impl Run<'_> {
-    /// One for each table sink.
-    pub fn open_tables(&self) -> Result<Vec<OpenTable>> {
+    /// One for each table sink. Only a Hudi table that gets new rows needs the Kafka cluster's id.
+    fn open_tables(&self, kafka_cluster: &str) -> Result<Vec<OpenTable>> {
         let plan = self.versions().running.plan.clone();
         let task = self.stored.seat.map(|seat| seat.task);
-        plan.table_sinks()
-            .map(|(sink, upserts)| self.open_table(sink, upserts, chain_name(&sink.to_string(), task)))
-            .collect()
+        plan.table_sinks().map(|sink| self.open_table(sink, task, kafka_cluster)).collect()
     }
 
-    fn open_table(&self, sink: &TableSink, upserts: bool, chain: String) -> Result<OpenTable> {
-        let table = self.host.wait(self.host.lake.open(&self.pipeline, sink, upserts))?;
-        Ok(OpenTable { sink: sink.clone(), chain, upserts, table })
+    fn open_table(
+        &self,
+        (sink, upserts): (&TableSink, bool),
+        task: Option<u32>,
+        kafka_cluster: &str,
+    ) -> Result<OpenTable> {
+        let author = Author {
+            kafka_cluster: kafka_cluster.into(),
+            pipeline: self.pipeline.name.clone(),
+            seat: self.stored.seat,
+        };
+        let table = self.host.wait(self.host.lake.open(&self.pipeline, sink, upserts, author))?;
+        Ok(OpenTable { sink: sink.clone(), chain: chain_name(&sink.to_string(), task), upserts, table })
     }
 
     /// Refuses a sink that is set up wrongly. A catalog that has been reached before is waited for instead.
     pub fn probe_tables(&self, last: Option<&Manifest>) -> Result<()> {
         let is_known = |last: &Manifest| last.pipeline == self.pipeline.text;
-        match self.open_tables() {
+        match self.open_tables("") {
             Err(Fault::Passing(_)) if last.is_some_and(is_known) => Ok(()),
             opened => opened.map(drop),
         }
@@ -81,8 +90,16 @@ impl Run<'_> {
     }
 
     /// Brings each table up to the checkpoint that the attempt goes on from.
-    pub fn resume_tables(&self, base: Option<&Manifest>, is_savepoint: bool) -> Result<Vec<OpenTable>> {
-        let (tables, none) = (self.open_tables()?, TableState::default());
+    pub fn resume_tables(
+        &self,
+        kafka: &dyn Kafka,
+        base: Option<&Manifest>,
+        is_savepoint: bool,
+    ) -> Result<Vec<OpenTable>> {
+        let needs_id = self.pipeline.sinks.iter().any(|sink| sink.table().is_some_and(|table| table.hudi.is_some()));
+        let kafka_cluster = if needs_id { kafka.id() } else { Some(String::new()) };
+        let kafka_cluster = kafka_cluster.ok_or_else(|| Fault::passing("Kafka does not give its cluster's id"))?;
+        let (tables, none) = (self.open_tables(&kafka_cluster)?, TableState::default());
         for open in &tables {
             let state = base.and_then(|base| base.tables.get(&open.chain)).unwrap_or(&none);
             self.resume_chain(open, state, base.is_some_and(was_reset), is_savepoint)?;
@@ -97,10 +114,8 @@ impl Run<'_> {
             whole.tables.iter_mut().filter(|(_, own)| own.pending.is_some() || is_savepoint || was_reset)
         {
             let (place, task) = split_chain_name(name);
-            if let Some((sink, upserts)) =
-                plan.table_sinks().find(|(sink, _)| task.is_some() && sink.to_string() == place)
-            {
-                let open = self.open_table(sink, upserts, name.clone())?;
+            if let Some(sink) = plan.table_sinks().find(|(sink, _)| task.is_some() && sink.to_string() == place) {
+                let open = self.open_table(sink, task, "")?;
                 self.resume_chain(&open, state, was_reset, is_savepoint)?;
                 *state = open.table.state();
             }

@@ -146,7 +146,7 @@ impl<'a> Run<'a> {
             self.resume_task_chains(whole, is_savepoint)?;
         }
         let base = base.map(Arc::new);
-        let tables = self.resume_tables(base.as_deref(), is_savepoint)?;
+        let tables = self.resume_tables(&*cluster, base.as_deref(), is_savepoint)?;
 
         let stored = match base.as_ref().filter(|base| !base.partitions.is_empty() || self.post.is_some()) {
             Some(base) => base.partitions.clone(),

@@ -71,10 +71,6 @@ impl Cluster {
         outcome.or_fault_needing(doing, &[Acl::group(Operation::Read, &self.group)])
     }
 
-    pub fn id(&self) -> Option<String> {
-        self.client.client().fetch_cluster_id(REQUEST_TIMEOUT)
-    }
-
     pub(super) fn commit(&self, offsets: &TopicPartitionList) -> Result<()> {
         let committed = self.client.commit(offsets, CommitMode::Sync);
         self.of_group(committed, format_args!("mirroring offsets to the group {}", self.group))
@@ -84,6 +80,10 @@ impl Cluster {
 impl Kafka for Cluster {
     fn address(&self) -> &str {
         &self.settings.brokers
+    }
+
+    fn id(&self) -> Option<String> {
+        self.client.client().fetch_cluster_id(REQUEST_TIMEOUT)
     }
 
     fn complaint(&self) -> Option<String> {

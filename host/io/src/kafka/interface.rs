@@ -43,6 +43,9 @@ pub trait Kafka: Send + Sync {
     /// For messages.
     fn address(&self) -> &str;
 
+    /// The cluster's. None if no broker answers.
+    fn id(&self) -> Option<String>;
+
     /// What the client last had trouble with. Call it now and then, since the troubles queue up.
     fn complaint(&self) -> Option<String>;
 

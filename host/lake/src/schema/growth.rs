@@ -8,8 +8,11 @@ use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, PrimitiveTyp
 use weir_core::pipeline::TimeRules;
 use weir_formats::{json::Json, schema::Misfit};
 
-use super::{Ids, MAX_DEPTH, Source, position};
-use crate::rows::{Column, Plain, Rows};
+use super::{Ids, MAX_DEPTH, Source, Types, position};
+use crate::{
+    hudi,
+    rows::{Column, Plain, Rows},
+};
 
 /// An object that is used as a map would have no end of them.
 const MOST_COLUMNS: usize = 1000;
@@ -28,7 +31,7 @@ pub struct Growth<'a> {
     /// Of the record at hand.
     is_whole: bool,
     time: &'a TimeRules,
-    pub has_nanos: bool,
+    pub types: Types,
     /// The paths of columns that partitions need to be times.
     pub times: Vec<&'a str>,
     /// Names that no new column can have.
@@ -48,7 +51,7 @@ impl<'a> Growth<'a> {
             earlier: last_id,
             is_whole: false,
             time,
-            has_nanos: false,
+            types: Types::Iceberg,
             times,
             taken,
             path,
@@ -84,6 +87,9 @@ impl<'a> Growth<'a> {
             return Err(
                 Misfit::new(format_args!("would take the table past {MOST_COLUMNS} columns. {advice}")).within(name)
             );
+        }
+        if self.types == Types::Hudi {
+            hudi::check_columns(columns)?;
         }
         Rows::new(&Column::of_row(columns, self.time).map_err(unfit)?, 1).push(row, absent)
     }
@@ -121,7 +127,7 @@ impl<'a> Growth<'a> {
 
     /// None if nothing shows its type.
     fn create(&mut self, name: &str, value: &Json, source: Option<Source>) -> Option<NestedFieldRef> {
-        let kind = source.and_then(|source| source.kind(&mut self.ids, self.has_nanos, &[]));
+        let kind = source.and_then(|source| source.kind(&mut self.ids, self.types, &[]));
         let is_time = |kind: &Type| {
             kind.as_primitive_type()
                 .is_some_and(|kind| *kind == PrimitiveType::Date || kind.to_string().starts_with("timestamp"))
@@ -192,8 +198,10 @@ impl<'a> Growth<'a> {
                 if let Some(wider) = match *kind {
                     Int => Some(Long),
                     Float => Some(Double),
-                    Decimal { scale, .. } => Some(Decimal { precision: 38, scale }),
-                    // Iceberg has no such promotion, so it is only for a column that is still to be added.
+                    Decimal { scale, .. } if self.types != Types::Hudi || field.id > self.fixed => {
+                        Some(Decimal { precision: 38, scale })
+                    }
+                    // No table has this promotion, so it is only for a column that is still to be added.
                     Long if field.id > self.fixed => Some(Double),
                     _ => None,
                 }

@@ -5,12 +5,31 @@ mod source;
 mod wishes;
 
 pub use growth::Growth;
-use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, Type};
+use iceberg::spec::{FormatVersion, ListType, MapType, NestedField, NestedFieldRef, Type};
 pub use source::Source;
+use weir_core::table::TableSink;
 pub use wishes::{DELETES_METADATA, KEY_PROPERTY, Wishes};
 
 /// How deep a new column may be. A schema's JSON nests three times as deep, and parsers have their limits.
 const MAX_DEPTH: usize = 20;
+
+/// Which types, names and changes of type a table allows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Types {
+    Iceberg,
+    IcebergWithNanos,
+    Hudi,
+}
+
+impl Types {
+    pub fn of(sink: &TableSink, version: FormatVersion) -> Self {
+        match version {
+            _ if sink.hudi.is_some() => Self::Hudi,
+            FormatVersion::V3 => Self::IcebergWithNanos,
+            _ => Self::Iceberg,
+        }
+    }
+}
 
 /// Gives out the ids of new fields. It holds the last.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use weir_core::{
 };
 use weir_formats::{debezium, schema::connect_name};
 
-use super::{Ids, MAX_DEPTH, position};
+use super::{Ids, MAX_DEPTH, Types, position};
 
 /// Types that refer to each other can be far larger written out.
 const MOST_FIELDS: i32 = 2000;
@@ -52,8 +52,8 @@ impl<'a> Source<'a> {
         Some(Self { node, ..self })
     }
 
-    /// Text holds what Iceberg has no type for. None if it has only null. `within` are the records around it.
-    pub(super) fn kind(self, ids: &mut Ids, has_nanos: bool, within: &[NodeId]) -> Option<Type> {
+    /// Text holds what the table has no type for. None if it has only null. `within` are the records around it.
+    pub(super) fn kind(self, ids: &mut Ids, types: Types, within: &[NodeId]) -> Option<Type> {
         use PrimitiveType::*;
         self.schema.not_null(self.node)?;
         let is_unfolded =
@@ -62,6 +62,7 @@ impl<'a> Source<'a> {
         let within = &[within, &[id]].concat();
         let plain = match (node.meaning, &node.shape) {
             (Meaning::ScaledDecimal | Meaning::WellKnown, _) => String,
+            (Meaning::Time { .. } | Meaning::Uuid, _) if types == Types::Hudi => String,
             (Meaning::Decimal { scale, precision }, _) => match (precision.unwrap_or(38), u64::try_from(scale)) {
                 (digits @ 1..=38, Ok(scale)) if scale <= digits => {
                     Decimal { precision: digits as u32, scale: scale as u32 }
@@ -70,7 +71,8 @@ impl<'a> Source<'a> {
             },
             (Meaning::Date, _) => Date,
             (Meaning::Time { .. }, _) => Time,
-            (Meaning::Timestamp { unit, is_utc }, _) => match (has_nanos && unit < 1000, is_utc) {
+            (Meaning::Timestamp { unit, is_utc }, _) => match (types == Types::IcebergWithNanos && unit < 1000, is_utc)
+            {
                 (false, false) => Timestamp,
                 (false, true) => Timestamptz,
                 (true, false) => TimestampNs,
@@ -85,20 +87,22 @@ impl<'a> Source<'a> {
             (_, Shape::Integer(_)) => Int,
             (_, Shape::Float) => Float,
             (_, Shape::Double) => Double,
-            (_, Shape::Fixed(size @ 1..=65_536)) => Fixed(*size as u64),
+            (_, Shape::Fixed(size @ 1..=65_536)) if types != Types::Hudi => Fixed(*size as u64),
             (_, Shape::Bytes | Shape::Fixed(_)) => Binary,
             (_, Shape::Null | Shape::Text | Shape::Enum(_) | Shape::Union(_)) => String,
-            (_, Shape::Array(_)) => return self.inner()?.kind(ids, has_nanos, within).map(|items| ids.list(items)),
+            (_, Shape::Array(_)) => return self.inner()?.kind(ids, types, within).map(|items| ids.list(items)),
             (_, Shape::Map(keys, _)) => {
-                let keys = Self { node: *keys, ..self }.kind(ids, has_nanos, within).filter(Type::is_primitive);
-                let values = self.inner()?.kind(ids, has_nanos, within)?;
+                let keys = Self { node: *keys, ..self }
+                    .kind(ids, types, within)
+                    .filter(|keys| keys.is_primitive() && types != Types::Hudi);
+                let values = self.inner()?.kind(ids, types, within)?;
                 return Some(ids.map(keys.unwrap_or(String.into()), values));
             }
             (_, Shape::Record(_)) => {
                 let mut fields = Vec::new();
                 for (name, member) in self.members() {
                     if position(&fields, name).is_none() {
-                        fields.extend(member.kind(ids, has_nanos, within).map(|kind| ids.field(name, kind)));
+                        fields.extend(member.kind(ids, types, within).map(|kind| ids.field(name, kind)));
                     }
                 }
                 return (!fields.is_empty()).then(|| StructType::new(fields).into());

@@ -60,7 +60,7 @@ impl Wishes {
         let partition = |(index, text): (usize, &String)| {
             partition(text).map_err(|why| Mistake::new(["partition_by", &index.to_string()], why))
         };
-        let partitions = sink.partition_by.iter().enumerate().map(partition).collect::<Result<_, _>>()?;
+        let partitions = sink.partition_by.iter().enumerate().map(partition).collect::<Result<Vec<_>, _>>()?;
         let mut properties = HashMap::from([(DELETES_METADATA.to_owned(), "true".to_owned())]);
         properties.extend(sink.properties.clone());
         let version = match properties.remove("format-version").as_deref() {
@@ -69,6 +69,18 @@ impl Wishes {
             Some("3") => FormatVersion::V3,
             Some(_) => return Err(Mistake::new(["properties", "format-version"], "expected 1, 2 or 3")),
         };
+        if sink.hudi.is_some() {
+            crate::hudi::check_columns(&columns).map_err(|misfit| Mistake::new(["schema"], misfit.to_string()))?;
+            // Under Hudi's own way to do this, Spark reads the time's column as text, or not at all.
+            if partitions.iter().any(|(transform, _)| *transform != Transform::Identity) {
+                let advice =
+                    "For a day or an hour, copy the time into a field with `transform`, and give that a `time` step";
+                return Err(Mistake::new(
+                    ["partition_by"],
+                    format!("a Hudi table is partitioned by whole columns. {advice}"),
+                ));
+            }
+        }
         let wishes = Self { columns, last_id: ids.0, partitions, version, properties };
         let schema = Schema::builder().with_fields(wishes.columns.clone()).build();
         let schema = schema.and_then(|schema| schema.check_format_compatibility(version).map(|()| schema));

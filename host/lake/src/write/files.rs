@@ -13,9 +13,10 @@ use tokio::task::JoinSet;
 
 use super::ParquetFile;
 use crate::{
-    commit::{Place, Written},
+    hudi::Stamp,
     rows::Packed,
     table::Current,
+    work::{Place, Written},
 };
 
 /// Of the batches in which rows wait, and of the open files.
@@ -29,6 +30,8 @@ const CLOSING_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Files {
+    /// The time of the Hudi commit that they are for.
+    pub instant: Option<Arc<str>>,
     /// By their number.
     locations: Vec<Arc<str>>,
     open: HashMap<Packed, Open>,
@@ -45,6 +48,7 @@ struct Open {
     next: Place,
     /// None until it has rows that no longer wait.
     file: Option<Box<ParquetFile>>,
+    stamp: Option<Stamp>,
     is_busy: bool,
     /// A batch, and a row in it.
     waiting: Vec<(usize, usize)>,
@@ -68,13 +72,12 @@ impl Files {
         let most_busy = (ENCODERS.0 / format.columns()).clamp(1, ENCODERS.1);
         for (partition, members) in groups {
             let open = self.open.entry(partition.clone()).or_insert_with(|| {
-                self.locations.push(current.new_location("").into());
-                Open {
-                    next: Place { file: self.locations.len() as u32 - 1, row: 0 },
-                    file: None,
-                    is_busy: false,
-                    waiting: Vec::new(),
-                }
+                let next = Place { file: self.locations.len() as u32, row: 0 };
+                let hudi = current.layout.hudi.as_ref().zip(self.instant.as_deref());
+                let stamp = hudi.map(|(keys, instant)| Stamp::new(keys, instant, next.file, &partition));
+                let location = |stamp: &Stamp| stamp.staged_location(current.table.metadata().location());
+                self.locations.push(stamp.as_ref().map_or_else(|| current.new_location(""), location).into());
+                Open { next, file: None, stamp, is_busy: false, waiting: Vec::new() }
             });
             for &row in &members {
                 places[row as usize] = open.next;
@@ -153,6 +156,10 @@ impl Files {
             none => none.insert(Box::new(
                 ParquetFile::create(current, &self.locations[open.next.file as usize], format).await?,
             )),
+        };
+        let rows = match &mut open.stamp {
+            Some(stamp) => stamp.add_to(&rows, &format.arrow)?,
+            None => rows,
         };
         file.write(&rows).await?;
         if !open.is_busy {

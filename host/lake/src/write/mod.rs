@@ -13,9 +13,11 @@ pub use parquet_file::{FileFormat, Options, ParquetFile};
 use patches::Patches;
 
 use crate::{
-    commit::{Index, Place, Work},
+    hudi,
+    iceberg::Index,
     rows::Packed,
     table::Current,
+    work::{Begun, Place, Work},
 };
 
 /// What a record does to the row of its key.
@@ -50,6 +52,16 @@ impl Latest {
 }
 
 impl Writer {
+    /// Whether no rows have come since the last barrier.
+    pub fn is_new(&self) -> bool {
+        self.current.is_none()
+    }
+
+    /// With what the table's format has answered to `begin`.
+    pub fn begin(&mut self, instant: Option<Arc<str>>) {
+        self.files.instant = instant;
+    }
+
     /// Whether the key has a row. None if it has not changed since the last barrier.
     pub fn has(&self, key: &Packed) -> Option<bool> {
         if self.patches.has(key) { Some(true) } else { self.latest.places.get(key).map(Option::is_some) }
@@ -106,12 +118,17 @@ impl Writer {
     pub async fn finish(mut self) -> iceberg::Result<Option<Work>> {
         self.close().await?;
         let key = self.key().to_vec();
+        let instant = self.files.instant.as_ref().zip(self.current).map(|(time, current)| Begun {
+            time: time.to_string(),
+            schema: hudi::avro_schema(&current.layout.schema).to_string(),
+        });
         let (files, Latest { places, replaced }) = (self.files.written(), self.latest);
         Ok((!files.is_empty() || !places.is_empty()).then(|| Work {
             files,
             key,
             latest: places.into_iter().collect(),
             replaced,
+            instant,
         }))
     }
 

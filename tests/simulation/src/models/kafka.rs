@@ -152,6 +152,10 @@ impl Kafka for Link {
         "the model"
     }
 
+    fn id(&self) -> Option<String> {
+        Some(self.address().into())
+    }
+
     fn complaint(&self) -> Option<String> {
         None
     }

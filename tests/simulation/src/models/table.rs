@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use weir_core::{
     batch::{Batch, Refusal},
     pipeline::Pipeline,
-    table::{Pending, TableCommit, TableSink, TableState},
+    table::{Author, Pending, TableCommit, TableSink, TableState},
 };
 use weir_engine::lock;
 use weir_io::{
@@ -39,7 +39,7 @@ struct Client {
 
 #[async_trait]
 impl Lake for Link {
-    async fn open(&self, _: &Pipeline, _: &TableSink, _: bool) -> Result<Arc<dyn Table>> {
+    async fn open(&self, _: &Pipeline, _: &TableSink, _: bool, _: Author) -> Result<Arc<dyn Table>> {
         let client = Client { link: self.clone(), state: Mutex::default(), unsealed: Mutex::default() };
         client.load().await?;
         Ok(Arc::new(client))

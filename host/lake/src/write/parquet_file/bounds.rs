@@ -2,8 +2,9 @@
 
 use parquet::{
     basic::Type as Physical,
-    data_type::ByteArray,
+    data_type::{ByteArray, FixedLenByteArray},
     file::statistics::{Statistics, ValueStatistics},
+    schema::types::ColumnDescriptor,
 };
 
 #[derive(Default)]
@@ -31,15 +32,23 @@ impl Bounds {
     }
 
     /// A text's bounds are cut to about `longest` bytes, and are still bounds.
-    pub fn into_statistics(self, physical: Physical, nulls: u64, longest: Option<usize>) -> Statistics {
+    pub fn into_statistics(self, column: &ColumnDescriptor, nulls: u64, longest: Option<usize>) -> Statistics {
         fn of<T>(bounds: Option<(T, T)>, nulls: u64) -> ValueStatistics<T> {
             let (low, high) = bounds.unzip();
             ValueStatistics::new(low, high, None, Some(nulls), false)
         }
         let narrow = self.integers.map(|(low, high)| (low as i32, high as i32));
-        match (physical, self.texts) {
+        match (column.physical_type(), self.texts) {
             (Physical::INT32, _) => of(narrow, nulls).with_backwards_compatible_min_max(true).into(),
             (Physical::INT64, _) => of(self.integers, nulls).with_backwards_compatible_min_max(true).into(),
+            (Physical::FIXED_LEN_BYTE_ARRAY, _) => {
+                let fixed = |number: i64| {
+                    FixedLenByteArray::from(number.to_be_bytes()[8 - column.type_length() as usize..].to_vec())
+                };
+                of(self.integers.map(|(low, high)| (fixed(low), fixed(high))), nulls)
+                    .with_backwards_compatible_min_max(true)
+                    .into()
+            }
             (_, None) => of::<ByteArray>(None, nulls).into(),
             (_, Some((low, high))) => {
                 let [low, high] = [low, high].map(|bytes| String::from_utf8(bytes).expect("Arrow has checked it"));

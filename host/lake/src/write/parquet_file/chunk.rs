@@ -56,7 +56,11 @@ struct OpenPage {
 impl Chunk {
     pub fn suits(column: &ColumnDescriptor) -> bool {
         let is_text = column.logical_type_ref() == Some(&LogicalType::String);
-        column.max_rep_level() == 0 && (is_text || matches!(column.physical_type(), Physical::INT32 | Physical::INT64))
+        let is_integer = match column.physical_type() {
+            Physical::FIXED_LEN_BYTE_ARRAY => (1..=18).contains(&column.type_precision()),
+            other => matches!(other, Physical::INT32 | Physical::INT64),
+        };
+        column.max_rep_level() == 0 && (is_text || is_integer)
     }
 
     pub fn new(column: ColumnDescPtr) -> Self {
@@ -102,9 +106,15 @@ impl Chunk {
             |row| values[row]
         }
         match values.data_type().primitive_width() {
+            // One of Hudi's own columns, which has the same text in each row.
+            _ if let [only] = values.child_data() => {
+                self.add_texts([only.buffers()[1].as_slice()].into_iter());
+                let index = self.page.indexes.pop().expect("one value fills no dictionary");
+                self.page.indexes.extend(rows.map(|_| index));
+            }
             Some(4) => self.add_integers(rows.map(at::<i32>(values)).map(i64::from)),
             Some(8) => self.add_integers(rows.map(at::<i64>(values))),
-            // A decimal of so few digits that Parquet has it as an integer.
+            // A decimal of so few digits that 64 bits hold it.
             Some(_) => self.add_integers(rows.map(at::<i128>(values)).map(|number| number as i64)),
             None => {
                 let (start, bytes) = (at::<i32>(values), values.buffers()[1].as_slice());
@@ -116,10 +126,11 @@ impl Chunk {
     fn add_integers(&mut self, numbers: impl Iterator<Item = i64>) {
         let numbers = Vec::from_iter(numbers);
         self.bounds.add_integers(&numbers);
-        let is_narrow = self.column.physical_type() == Physical::INT32;
-        let write = |number: i64, out: &mut Vec<u8>| match is_narrow {
-            true => out.extend_from_slice(&(number as i32).to_le_bytes()),
-            false => out.extend_from_slice(&number.to_le_bytes()),
+        let (physical, width) = (self.column.physical_type(), self.column.type_length() as usize);
+        let write = |number: i64, out: &mut Vec<u8>| match physical {
+            Physical::INT64 => out.extend_from_slice(&number.to_le_bytes()),
+            Physical::INT32 => out.extend_from_slice(&(number as i32).to_le_bytes()),
+            _ => short::append(out, &number.to_be_bytes()[8 - width..]),
         };
         if self.is_plain {
             return numbers.into_iter().for_each(|number| write(number, &mut self.page.plain));
@@ -219,7 +230,7 @@ impl Chunk {
             .set_num_values(rows as i64)
             .set_dictionary_page_offset(Some(0))
             .set_data_page_offset(data_start.unwrap_or_default())
-            .set_statistics(self.bounds.into_statistics(self.column.physical_type(), self.nulls, longest))
+            .set_statistics(self.bounds.into_statistics(&self.column, self.nulls, longest))
             .build()?;
         let (bytes_written, bloom_filter, column_index, offset_index) = (bytes.len() as u64, None, None, None);
         let closed =

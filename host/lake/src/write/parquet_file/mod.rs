@@ -27,16 +27,18 @@ use parquet::{
         properties::{EnabledStatistics, WriterProperties},
         writer::SerializedFileWriter,
     },
-    schema::types::{SchemaDescriptor, Type, TypePtr},
+    schema::types::{PrimitiveTypeBuilder, SchemaDescriptor, Type, TypePtr},
 };
 use serde_bytes::ByteBuf;
+use weir_core::table::TableSink;
 
 use self::row_group::RowGroup;
 use crate::{
-    commit::{ColumnStats, Written},
+    hudi,
     rows::Packed,
     table::Current,
     warehouse::UPLOAD_BYTES,
+    work::{ColumnStats, Written},
 };
 
 /// A row group is in memory until it is whole.
@@ -54,7 +56,10 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn read<'a>(property: impl Fn(&str) -> Option<&'a String>) -> std::result::Result<Self, String> {
+    pub fn read<'a>(
+        sink: &TableSink,
+        property: impl Fn(&str) -> Option<&'a String>,
+    ) -> std::result::Result<Self, String> {
         let number = |key: &str, default: usize| match property(key) {
             Some(text) => text
                 .trim()
@@ -64,8 +69,11 @@ impl Options {
                 .ok_or(format!("`{key}` is `{text}`, but must be a number above zero")),
             None => Ok(default),
         };
-        let (codec, level) =
-            ("write.parquet.compression-codec", |default| number("write.parquet.compression-level", default));
+        let (codec, target) = match sink.hudi {
+            Some(_) => (hudi::CODEC, (hudi::FILE_SIZE, 120 << 20)),
+            None => ("write.parquet.compression-codec", ("write.target-file-size-bytes", 512 << 20)),
+        };
+        let level = |default| number("write.parquet.compression-level", default);
         let compression = match &*property(codec).map_or("zstd".into(), |name| name.trim().to_lowercase()) {
             "zstd" => ZstdLevel::try_new(level(1)? as i32).map(Compression::ZSTD),
             "gzip" => GzipLevel::try_new(level(6)? as u32).map(Compression::GZIP),
@@ -85,7 +93,7 @@ impl Options {
         Ok(Self {
             compression: compression.map_err(|error| error.to_string())?,
             // A row's position in its file has 32 bits.
-            target_bytes: number("write.target-file-size-bytes", 512 << 20)?.min(2 << 30),
+            target_bytes: number(target.0, target.1)?.min(2 << 30),
             row_group_bytes: number("write.parquet.row-group-size-bytes", ROW_GROUP_BYTES)?.min(ROW_GROUP_BYTES),
         })
     }
@@ -101,14 +109,28 @@ pub struct FileFormat {
 
 impl FileFormat {
     pub fn for_rows(schema: &SchemaRef, options: Options) -> Result<Self> {
-        let arrow = Arc::new(schema_to_arrow_schema(schema)?);
+        Self::new(schema, schema_to_arrow_schema(schema)?, options, |leaf| mark_uuid(leaf, schema))
+    }
+
+    /// With Hudi's own columns first.
+    pub fn for_hudi(schema: &SchemaRef, options: Options) -> Result<Self> {
+        Self::new(schema, hudi::with_meta_columns(&schema_to_arrow_schema(schema)?), options, as_in_avro)
+    }
+
+    /// `leaf` gives the type that a column has in place of Arrow's choice, if any.
+    fn new(
+        schema: &SchemaRef,
+        arrow: arrow_schema::Schema,
+        options: Options,
+        leaf: impl Fn(&Type) -> Result<Option<Type>>,
+    ) -> Result<Self> {
         let parquet =
-            SchemaDescriptor::new(mark_uuids(&ArrowSchemaConverter::new().convert(&arrow)?.root_schema_ptr(), schema)?);
+            SchemaDescriptor::new(with_leaves(&ArrowSchemaConverter::new().convert(&arrow)?.root_schema_ptr(), &leaf)?);
         let properties = WriterProperties::builder().set_compression(options.compression);
         // Rows are not sorted, so an index of pages would rule none out.
         let properties =
             properties.set_statistics_enabled(EnabledStatistics::Chunk).set_offset_index_disabled(true).build();
-        Ok(Self { options, arrow, schema: schema.clone(), parquet, properties })
+        Ok(Self { options, arrow: Arc::new(arrow), schema: schema.clone(), parquet, properties })
     }
 
     /// Readers tell by a path's bounds which files the deletes are for, so those are kept whole.
@@ -127,28 +149,33 @@ impl FileFormat {
     }
 }
 
+fn with_leaves(node: &TypePtr, leaf: &impl Fn(&Type) -> Result<Option<Type>>) -> Result<TypePtr> {
+    let Type::GroupType { basic_info, fields } = &**node else {
+        return Ok(leaf(node)?.map_or_else(|| node.clone(), Arc::new));
+    };
+    let fields = fields.iter().map(|field| with_leaves(field, leaf)).collect::<Result<_>>()?;
+    Ok(Arc::new(Type::GroupType { basic_info: basic_info.clone(), fields }))
+}
+
+fn as_fixed(leaf: &Type, length: usize, meaning: LogicalType) -> PrimitiveTypeBuilder<'_> {
+    let info = leaf.get_basic_info();
+    let fixed = Type::primitive_type_builder(info.name(), Physical::FIXED_LEN_BYTE_ARRAY).with_length(length as i32);
+    fixed.with_logical_type(Some(meaning)).with_repetition(info.repetition()).with_id(info.has_id().then(|| info.id()))
+}
+
 /// To Arrow a UUID is any 16 bytes.
-fn mark_uuids(node: &TypePtr, schema: &Schema) -> Result<TypePtr> {
-    let info = node.get_basic_info();
-    let kind = info
-        .has_id()
-        .then(|| schema.field_by_id(info.id()))
-        .flatten()
-        .and_then(|field| field.field_type.as_primitive_type());
-    Ok(Arc::new(match &**node {
-        Type::GroupType { basic_info, fields } => {
-            let fields = fields.iter().map(|field| mark_uuids(field, schema)).collect::<Result<_>>()?;
-            Type::GroupType { basic_info: basic_info.clone(), fields }
-        }
-        _ if kind == Some(&PrimitiveType::Uuid) => {
-            let uuid = Type::primitive_type_builder(info.name(), Physical::FIXED_LEN_BYTE_ARRAY).with_length(16);
-            uuid.with_logical_type(Some(LogicalType::Uuid))
-                .with_repetition(info.repetition())
-                .with_id(Some(info.id()))
-                .build()?
-        }
-        other => other.clone(),
-    }))
+fn mark_uuid(leaf: &Type, schema: &Schema) -> Result<Option<Type>> {
+    let kind = schema.field_by_id(leaf.get_basic_info().id()).and_then(|field| field.field_type.as_primitive_type());
+    Ok((kind == Some(&PrimitiveType::Uuid)).then(|| as_fixed(leaf, 16, LogicalType::Uuid).build()).transpose()?)
+}
+
+/// Hudi's writers read a file as Avro, in which no decimal is an integer.
+fn as_in_avro(leaf: &Type) -> Result<Option<Type>> {
+    let Some(meaning @ &LogicalType::Decimal { scale, precision }) = leaf.get_basic_info().logical_type_ref() else {
+        return Ok(None);
+    };
+    let fixed = as_fixed(leaf, hudi::decimal_bytes(precision as u32), meaning.clone());
+    Ok(Some(fixed.with_precision(precision).with_scale(scale).build()?))
 }
 
 pub struct ParquetFile {
@@ -235,11 +262,11 @@ impl ParquetFile {
     }
 }
 
-/// None for a column in a list or a map, of which readers use none.
+/// None for a column in a list or a map, of which readers use none, and for one of Hudi's own.
 fn stats(footer: &ParquetMetaData, index: usize, schema: &Schema) -> Option<ColumnStats> {
     let column =
         Some(footer.file_metadata().schema_descr().column(index)).filter(|column| column.max_rep_level() == 0)?;
-    let id = column.self_type().get_basic_info().id();
+    let id = Some(column.self_type().get_basic_info()).filter(|info| info.has_id())?.id();
     let kind = schema.field_by_id(id)?.field_type.as_primitive_type()?;
     let chunks = || footer.row_groups().iter().map(|group| group.column(index));
     let nulls = |chunk: &ColumnChunkMetaData| chunk.statistics()?.null_count_opt();

@@ -129,7 +129,7 @@ mod tests {
         file::properties::WriterProperties,
     };
 
-    use super::*;
+    use super::{super::*, *};
 
     /// In stretches, with none, some or all of them null.
     fn numbers(random: &mut Rng, rows: usize) -> Vec<Option<i64>> {
@@ -171,8 +171,14 @@ mod tests {
         for (seed, rows) in (0..).zip([1, 7, 503, 505, 2500].repeat(8).into_iter().chain([21_000, 45_000, 140_000])) {
             let table = table(&mut Rng::with_seed(seed), rows);
             let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
-            let properties = Some(properties.set_offset_index_disabled(true).build());
-            let writer = || ArrowWriter::try_new(Vec::new(), table.schema(), properties.clone());
+            let properties = properties.set_offset_index_disabled(true).build();
+            // Every other one has its decimals as Hudi does.
+            let schema = ArrowSchemaConverter::new().convert(&table.schema())?.root_schema_ptr();
+            let schema = if seed % 2 == 0 { schema } else { with_leaves(&schema, &as_in_avro).unwrap() };
+            let options = ArrowWriterOptions::new()
+                .with_properties(properties)
+                .with_parquet_schema(SchemaDescriptor::new(schema));
+            let writer = || ArrowWriter::try_new_with_options(Vec::new(), table.schema(), options.clone());
             let ((mut file, factory), mut general) = (writer()?.into_serialized_writer()?, writer()?);
             let mut group = RowGroup::new(&file, &factory)?;
             group.write(&table.slice(0, rows / 3))?;

@@ -4,19 +4,13 @@ mod rest;
 mod settings;
 mod sql;
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use iceberg::{
-    Runtime, TableCreation, TableIdent, TableRequirement,
-    spec::{TableMetadata, TableMetadataBuildResult},
-    table::Table,
-};
+use iceberg::{TableCreation, TableRequirement, spec::TableMetadataBuildResult, table::Table};
 pub use settings::{DEFAULT_WAREHOUSE, Settings};
 use weir_core::table::TableSink;
 use weir_io::{OrFault, Result, bounds::Bounds};
 
-use crate::warehouse::{Sorted, Warehouse};
+use crate::{format::table, warehouse::Warehouse};
 
 #[async_trait]
 pub trait Catalog: Send {
@@ -41,11 +35,4 @@ pub async fn connect(sink: &TableSink, bounds: &Bounds) -> Result<Box<dyn Catalo
         Settings::Rest(url) => Box::new(rest::Rest::connect(sink, url, files).await?),
         Settings::Sql { database, warehouse } => Box::new(sql::Sql::new(sink, database, warehouse, &files)),
     })
-}
-
-fn table(sink: &TableSink, metadata: TableMetadata, location: Option<String>, warehouse: &Warehouse) -> Result<Table> {
-    let name = TableIdent::from_strs(sink.namespace.iter().chain([&sink.name])).sorted(sink)?;
-    let table = Table::builder().identifier(name).metadata(Arc::new(metadata)).file_io(warehouse.io());
-    let table = location.into_iter().fold(table, |table, location| table.metadata_location(location));
-    table.runtime(Runtime::current()).disable_cache().build().sorted(sink)
 }

@@ -6,9 +6,10 @@ use arrow_array::{Int64Array, RecordBatch, StringArray};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use iceberg::Result;
 
-use super::{Written, index::DataFile};
+use super::index::DataFile;
 use crate::{
     table::Current,
+    work::Written,
     write::{FileFormat, ParquetFile},
 };
 

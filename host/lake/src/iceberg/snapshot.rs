@@ -1,23 +1,15 @@
 //! Makes a snapshot of one checkpoint's files.
 
-pub mod chain;
-mod deletes;
-mod index;
-mod manifests;
-mod work;
-
 use std::collections::HashMap;
 
 use iceberg::{
     Result, TableRequirement,
-    spec::{MAIN_BRANCH, Operation, Snapshot, Summary, TableMetadata, TableMetadataBuildResult},
+    spec::{FormatVersion, MAIN_BRANCH, Operation, Snapshot, Summary, TableMetadata, TableMetadataBuildResult},
 };
-pub use index::Index;
-use manifests::Manifests;
-use weir_core::table::{Pending, TableCommit};
-pub use work::{ColumnStats, Place, Work, Written};
+use weir_core::table::TableCommit;
 
-use crate::table::Current;
+use super::{Index, change, deletes, manifests::Manifests};
+use crate::{chain, format::Commit, table::Current, work::Written};
 
 /// A snapshot whose files are all written, for the catalog to take or refuse.
 pub struct Proposal {
@@ -26,14 +18,9 @@ pub struct Proposal {
     pub commit: TableCommit,
 }
 
-/// None if it would change nothing. `marker` is the property that is to name it.
-pub async fn propose(
-    current: &Current,
-    pending: &Pending,
-    work: &Work,
-    marker: &str,
-    index: &mut Index,
-) -> Result<Option<Proposal>> {
+/// None if it would change nothing.
+pub async fn propose(current: &Current, commit: Commit<'_>, index: &mut Index) -> Result<Option<Proposal>> {
+    let Commit { pending, work, marker, .. } = commit;
     let (table, metadata, mut deletes) = (&current.table, current.table.metadata(), Vec::new());
     if !work.key.is_empty() {
         index.catch_up(table, &work.key).await?;
@@ -60,8 +47,8 @@ pub async fn propose(
         Some(count) => snapshot.with_row_range(metadata.next_row_id(), count).build(),
         None => snapshot.build(),
     };
-    let commit = chain::commit_of(metadata, &snapshot);
-    let change = current.change().set_branch_snapshot(snapshot, MAIN_BRANCH)?;
+    let commit = commit_of(metadata, &snapshot);
+    let change = change(current).set_branch_snapshot(snapshot, MAIN_BRANCH)?;
     let change = change.set_properties([(marker.to_owned(), chain::mark(commit))].into())?.build()?;
     let requirements = vec![
         TableRequirement::UuidMatch { uuid: metadata.uuid() },
@@ -94,4 +81,32 @@ fn counts(table: &TableMetadata, data: &[Written], deletes: &[Written]) -> HashM
         counts.extend((count > 0).then(|| (format!("added-{name}"), count.to_string())));
     }
     counts
+}
+
+/// The first format has no sequence numbers.
+fn commit_of(table: &TableMetadata, snapshot: &Snapshot) -> TableCommit {
+    let has_sequence = table.format_version() != FormatVersion::V1;
+    TableCommit {
+        snapshot: snapshot.snapshot_id(),
+        order: if has_sequence { snapshot.sequence_number() } else { snapshot.timestamp_ms() },
+    }
+}
+
+/// Whether the current snapshot follows from a commit. Where expiry has cut the line above it, it is taken to.
+pub fn descends(table: &TableMetadata, commit: TableCommit) -> bool {
+    let Some(oldest) = line(table).take_while(|own| own.snapshot_id() != commit.snapshot).last() else {
+        return table.current_snapshot().is_some();
+    };
+    let is_later = commit_of(table, oldest).order > commit.order;
+    match oldest.parent_snapshot_id() {
+        Some(parent) => parent == commit.snapshot || is_later,
+        // pyiceberg's expiry takes the parent away, and so does replacing the table.
+        None => is_later && table.snapshot_by_id(commit.snapshot).is_none(),
+    }
+}
+
+/// The current snapshot, and those before it that have not expired.
+pub fn line(table: &TableMetadata) -> impl Iterator<Item = &Snapshot> {
+    let parent = |own: &&Snapshot| Some(&**table.snapshot_by_id(own.parent_snapshot_id()?)?);
+    std::iter::successors(table.current_snapshot().map(|own| &**own), parent)
 }

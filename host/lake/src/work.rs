@@ -18,6 +18,17 @@ pub struct Work {
     pub latest: Vec<(Packed, Option<Place>)>,
     /// Rows of those files that later ones have replaced.
     pub replaced: Vec<Place>,
+    /// Only for Hudi.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instant: Option<Begun>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Begun {
+    /// That of the commit, which each file and row has.
+    pub time: String,
+    /// In Avro's JSON. It has all of the files' columns.
+    pub schema: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,7 +125,7 @@ mod tests {
         let latest = vec![(packed(b"\x02a"), Some(Place { file: 0, row: 1 })), (packed(b"\x02c"), None)];
         assert_eq!(
             Work::decode(1, stored),
-            Ok(Work { files: vec![file], key: vec![1], latest, replaced: vec![Place::default()] })
+            Ok(Work { files: vec![file], key: vec![1], latest, replaced: vec![Place::default()], instant: None })
         );
         assert!(Work::decode(2, stored).is_err_and(|why| why.contains("newer Weir")));
     }

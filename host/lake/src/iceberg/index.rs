@@ -8,8 +8,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use hashbrown::{HashMap, HashSet};
 use iceberg::{Error, ErrorKind, Result, metadata_columns::RESERVED_FIELD_ID_POS, scan::FileScanTask, table::Table};
 
-use super::{Place, Work, chain};
-use crate::rows::{Packed, Packer};
+use super::snapshot;
+use crate::{
+    rows::{Packed, Packer},
+    work::{Place, Work},
+};
 
 const FILES_AT_ONCE: usize = 8;
 
@@ -79,7 +82,7 @@ impl Index {
     pub async fn catch_up(&mut self, table: &Table, key: &[i32]) -> Result<()> {
         let metadata = table.metadata();
         let is_behind = self.snapshot.is_none_or(|own| {
-            chain::line(metadata).any(|later| later.snapshot_id() == own || later.parent_snapshot_id() == Some(own))
+            snapshot::line(metadata).any(|later| later.snapshot_id() == own || later.parent_snapshot_id() == Some(own))
         });
         if self.key != key || !is_behind {
             *self = Self::default();

@@ -16,7 +16,7 @@ use iceberg::{
 use uuid::Uuid;
 use weir_core::checkpoint::sha256;
 
-use super::Written;
+use crate::work::Written;
 
 const MERGED_AT_ONCE: usize = 8;
 /// One that is larger is left as it is. Merging then gives up to 8 MiB, which is Iceberg's usual size.

@@ -1,12 +1,14 @@
 //! Where a table stands against a pipeline's chain of commits. See [`TableState`].
 
-use iceberg::spec::{FormatVersion, Snapshot, TableMetadata};
+use iceberg::spec::TableMetadata;
 use serde_json::json;
 use weir_core::{
     checkpoint::{BadFormat, decode},
     table::{TableCommit, TableState},
 };
 use weir_io::lake::Astray;
+
+use crate::format::TableFormat;
 
 const MARKER_FORMAT: u32 = 1;
 
@@ -18,7 +20,12 @@ pub enum Standing {
 }
 
 /// `pending` is a snapshot's id.
-pub fn standing(table: &TableMetadata, state: &TableState, pending: Option<i64>) -> Result<Standing, Astray> {
+pub fn standing(
+    format: &dyn TableFormat,
+    table: &TableMetadata,
+    state: &TableState,
+    pending: Option<i64>,
+) -> Result<Standing, Astray> {
     if state.uuid != Some(table.uuid().to_string()) {
         return Err(Astray::Dropped);
     }
@@ -29,7 +36,7 @@ pub fn standing(table: &TableMetadata, state: &TableState, pending: Option<i64>)
         Some(found) if state.committed.is_none_or(|own| own.order < found.order) => return Err(Astray::Ahead),
         _ => return Err(Astray::RolledBack),
     };
-    if found.is_none_or(|found| descends(table, found)) { Ok(standing) } else { Err(Astray::RolledBack) }
+    if found.is_none_or(|found| format.descends(table, found)) { Ok(standing) } else { Err(Astray::RolledBack) }
 }
 
 pub fn marked(table: &TableMetadata, marker: &str) -> Option<TableCommit> {
@@ -49,32 +56,4 @@ pub fn check_markers(table: &TableMetadata, pipeline: &str) -> Result<(), BadFor
 /// The value of the property.
 pub fn mark(commit: TableCommit) -> String {
     json!({"format": MARKER_FORMAT, "snapshot": commit.snapshot, "order": commit.order}).to_string()
-}
-
-/// The first format has no sequence numbers.
-pub fn commit_of(table: &TableMetadata, snapshot: &Snapshot) -> TableCommit {
-    let has_sequence = table.format_version() != FormatVersion::V1;
-    TableCommit {
-        snapshot: snapshot.snapshot_id(),
-        order: if has_sequence { snapshot.sequence_number() } else { snapshot.timestamp_ms() },
-    }
-}
-
-/// Whether the current snapshot follows from a commit. Where expiry has cut the line above it, it is taken to.
-fn descends(table: &TableMetadata, commit: TableCommit) -> bool {
-    let Some(oldest) = line(table).take_while(|own| own.snapshot_id() != commit.snapshot).last() else {
-        return table.current_snapshot().is_some();
-    };
-    let is_later = commit_of(table, oldest).order > commit.order;
-    match oldest.parent_snapshot_id() {
-        Some(parent) => parent == commit.snapshot || is_later,
-        // pyiceberg's expiry takes the parent away, and so does replacing the table.
-        None => is_later && table.snapshot_by_id(commit.snapshot).is_none(),
-    }
-}
-
-/// The current snapshot, and those before it that have not expired.
-pub fn line(table: &TableMetadata) -> impl Iterator<Item = &Snapshot> {
-    let parent = |own: &&Snapshot| Some(&**table.snapshot_by_id(own.parent_snapshot_id()?)?);
-    std::iter::successors(table.current_snapshot().map(|own| &**own), parent)
 }
