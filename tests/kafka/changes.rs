@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use weir_rig::{
     debezium::{Capture, Converter, Database},
     kafka::Record,
-    lake::Lake,
+    lake::{Lake, Table},
     redis::Redis,
 };
 

@@ -1,4 +1,4 @@
-//! The settings of an `iceberg` sink.
+//! The settings of table sinks.
 
 use anyhow::Result;
 
@@ -53,5 +53,34 @@ fn try_shows_a_tables_records_and_makes_no_table() -> Result<()> {
     let desk = desk("iceberg: {table: a.b, schema: {id: 'BIGINT NOT NULL', more: 'Map<string, list<decimal(9,2)>>'}}")?;
     assert_eq!(desk.run("try p.yaml in.jsonl")?.out, "{\"id\":1}\n");
     assert_eq!(desk.0.path().read_dir()?.count(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_mistake_in_a_hudi_sink_gets_its_line_and_the_way_on() -> Result<()> {
+    for (settings, message) in [
+        ("table: a.b", "path"),
+        ("path: 's3://lake'", "the table's own folder"),
+        ("path: a/../b", "no `..`"),
+        ("path: t, mode: upsert", "Weir only appends to Hudi tables. Use an `iceberg` sink"),
+        ("path: t, key: id", "Add `mode: append`"),
+        ("path: t, lock: zookeeper", "Expected one of: filesystem, none"),
+        ("path: t, schema: {n: uuid}", "`n` is a uuid"),
+        ("path: t, schema: {n: 'map<int, int>'}", "whose keys are not strings"),
+        ("path: t, schema: {'a-b': int}", "`a-b` has a name of other than"),
+        ("path: t, partition_by: day(ts)", "a Hudi table is partitioned by whole columns"),
+        ("path: t, store: {s3.regoin: x}", "did you mean `s3.region`?"),
+        ("path: t, properties: {hoodie.table.type: MERGE_ON_READ}", "unknown key"),
+        ("path: t, properties: {hoodie.keep.max.commits: 30}", "200 by default"),
+        ("path: t, properties: {hoodie.parquet.compression.codec: zip}", "must be zstd"),
+        ("store: {s3.secret-access-key: hunter2}, path: /", "s3.secret-access-key: ***"),
+    ] {
+        desk(&format!("hudi: {{{settings}}}"))?.run("check p.yaml")?.assert_failed_with(&["p.yaml:4:", message]);
+    }
+    let twice = desk("hudi: {path: t}\n  - hudi: {path: ./t/}")?;
+    twice.run("check p.yaml")?.assert_failed_with(&["p.yaml:5:", "an earlier sink has this table"]);
+    let changes = "name: p\nsource: {topics: in, format: debezium-json}\nsinks:\n  - hudi: {path: t}\n";
+    let refusal = Desk::with(&[("p.yaml", changes)])?.run("check p.yaml")?;
+    refusal.assert_failed_with(&["p.yaml:4:", "its records are a change stream", "`mode: append`"]);
     Ok(())
 }

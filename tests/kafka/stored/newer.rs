@@ -119,6 +119,13 @@ fn a_newer_pending_commit_or_marker_of_a_table_is_refused() -> Result<()> {
 }
 
 #[test]
+fn a_newer_log_in_a_hudi_table_is_refused() -> Result<()> {
+    let mut fixture = Fixture::named("appends/format-4")?;
+    fixture.replace("/weir/log/", r#"{"format":1,"number""#, r#"{"format":99,"number""#)?;
+    assert_refused(fixture, Start::Checkpoint, &[".hoodie/weir/log/", NEWER])
+}
+
+#[test]
 fn a_newer_entry_is_left_out_by_a_host() -> Result<()> {
     let mut fixture = Fixture::named("aggregates/format-3")?;
     fixture.replace("@serve", r#""format": 1"#, r#""format": 99"#)?;

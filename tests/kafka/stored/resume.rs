@@ -4,7 +4,11 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weir_rig::{lake::TABLE, root, tools};
+use weir_rig::{
+    hudi::{Hudi, without_meta_columns},
+    lake::TABLE,
+    root, tools,
+};
 
 use super::{
     files::{self, stored},
@@ -30,6 +34,14 @@ pub fn assert_goes_on(fixture: &Fixture, start: Start) -> Result<()> {
             assert_eq!(Vec::from_iter(in_redis.flat_map(|row| row.as_str().map(str::to_owned))), rows, "{case}");
             assert_eq!(table_rows(&job)?, rows, "{case}");
         }
+        let appended = lines(fixture.pipeline(), "appended.jsonl");
+        if !appended.is_empty() {
+            assert_eq!(
+                by_id(without_meta_columns(Hudi::at(&job.path("lake/orders")).increments()?)),
+                appended,
+                "{case}"
+            );
+        }
     }
     Ok(())
 }
@@ -39,9 +51,11 @@ fn table_rows(job: &Job) -> Result<Vec<String>> {
     let mut python = Command::new(tools::pyiceberg_python()?);
     python.current_dir(&job.folder).arg("-B").arg(root().join("tests/rig/lake/tables.py"));
     python.args([&job.pipeline["sinks"][2]["iceberg"]["catalog"].to_string(), TABLE, "rows", "null"]);
-    let mut rows: Vec<Value> = serde_json::from_str(&tools::run(&mut python)?)?;
-    rows.sort_by_key(|row| row["id"].as_i64());
-    Ok(rows.iter().map(Value::to_string).collect())
+    Ok(by_id(serde_json::from_str(&tools::run(&mut python)?)?))
+}
+
+fn by_id(rows: Vec<Value>) -> Vec<String> {
+    crate::tables::by_id(rows).iter().map(Value::to_string).collect()
 }
 
 #[test]

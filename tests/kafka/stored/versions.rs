@@ -95,6 +95,7 @@ fn versions_in(fixture: &Fixture) -> Result<Vec<Version>> {
             _ if path.contains("/rows-") => {
                 note("engine/src/run/rows/origin.rs", fixture.json(path)?["format"].as_u64())
             }
+            _ if path.contains("/weir/log/") => note("lake/src/hudi/log.rs", fixture.json(path)?["format"].as_u64()),
             _ if path.contains("@serve") => note("ENTRY_FORMAT", fixture.json(path)?["format"].as_u64()),
             Some("json") => {
                 note("MARKER_FORMAT", text.split_once(r#"{\"format\":"#).and_then(|(_, rest)| number(rest)))

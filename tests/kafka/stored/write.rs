@@ -52,7 +52,7 @@ fn write(pipeline: &str, base: &Path) -> Result<Fixture> {
 #[test]
 #[ignore = "slow: ./x test --all"]
 fn new_fixtures_go_on_and_their_output_needs_the_state_of_each_operator() -> Result<()> {
-    for pipeline in ["tasks", "aggregates", "upserts", "windows"] {
+    for pipeline in ["tasks", "aggregates", "appends", "upserts", "windows"] {
         let fixture = write(pipeline, &root().join("target/stored"))?;
         [Start::Checkpoint, Start::Savepoint].into_iter().try_for_each(|start| assert_goes_on(&fixture, start))?;
         if fixture.tasks()?.is_some() {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use weir_rig::{
     encoded::{AVRO_SCHEMA, PROTOBUF_SCHEMA},
-    lake::Lake,
+    lake::{Lake, Table},
 };
 
 use super::{by_id, ids, job, messages, write_ids};
@@ -132,7 +132,7 @@ fn every_type_reads_back_and_is_found_through_every_transform() -> Result<()> {
     let equal = columns.map(|column| format!("\"{column}\" = '{}'", rows[1][column].as_str().unwrap_or_default()));
     let others = "id = 1 and flag = true and count = -2147483640 and ratio = 0.1 and sold = '2027-01-02T08:00:00.123456+00:00' \
         and paid = '1969-12-31T23:59:59+00:00' and to.country = '../DE=%20'";
-    assert_eq!(lake.pyiceberg("rows", format!("{} and {others}", equal.join(" and ")).into())?, json!([rows[1]]));
+    assert_eq!(lake.ask("rows", format!("{} and {others}", equal.join(" and ")).into())?, json!([rows[1]]));
     Ok(())
 }
 
@@ -170,7 +170,7 @@ fn an_existing_table_keeps_its_columns_if_told_to_and_times_are_read_as_people_s
     let (job, lake) = job(json!({"evolve": false}))?;
     fs::create_dir(job.path("lake"))?;
     let field = |id, name, kind, required| json!({"id": id, "name": name, "type": kind, "required": required});
-    lake.pyiceberg(
+    lake.ask(
         "create",
         json!({"type": "struct", "fields": [field(1, "id", "int", true), field(2, "At", "timestamptz", false)]}),
     )?;

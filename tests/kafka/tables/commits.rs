@@ -5,12 +5,13 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use weir_rig::{
+    lake::Table,
     proxy::Verdict,
     tools,
     weir::{Weir, signal},
 };
 
-use super::{ids, job, kill_at_random, write_ids};
+use super::{each_format, ids, job, kill_at_random, write_ids};
 use crate::job::{END_TXN, Job, KAFKA, assert_mentions};
 
 #[test]
@@ -20,7 +21,7 @@ fn a_topic_and_a_table_agree_through_kills_a_second_writer_and_expiry() -> Resul
     job.run_to_end()?;
     let (mut random, theirs) = (fastrand::Rng::with_seed(38), Value::from_iter((-10..0).map(|id| json!({"id": id}))));
     thread::scope(|scope| {
-        let other = scope.spawn(|| lake.pyiceberg("append", theirs));
+        let other = scope.spawn(|| lake.ask("append", theirs));
         (0..5).try_for_each(|round| {
             kill_at_random(&job, &mut random, || write_ids(&job, round * 1000..round * 1000 + 1000))
         })?;
@@ -30,7 +31,7 @@ fn a_topic_and_a_table_agree_through_kills_a_second_writer_and_expiry() -> Resul
     // The last checkpoint still names its commit, whose snapshot is then gone.
     write_ids(&job, 5000..5001)?;
     job.run_to_end()?;
-    lake.pyiceberg("rewrite", Value::Null)?;
+    lake.ask("rewrite", Value::Null)?;
     write_ids(&job, 5001..6000)?;
     job.run_to_end()?;
     assert_eq!(ids(lake.rows()?), Vec::from_iter(-10..6000));
@@ -38,7 +39,7 @@ fn a_topic_and_a_table_agree_through_kills_a_second_writer_and_expiry() -> Resul
     Ok(())
 }
 
-fn crash_between_commits(job: &Job, ids: std::ops::Range<i64>) -> Result<()> {
+pub(super) fn crash_between_commits(job: &Job, ids: std::ops::Range<i64>) -> Result<()> {
     crash_owing(job, || write_ids(job, ids))
 }
 
@@ -56,22 +57,23 @@ pub fn crash_owing(job: &Job, feed: impl FnOnce() -> Result<()>) -> Result<()> {
     Ok(())
 }
 
-fn loss_token(log: &str) -> Result<String> {
+pub(super) fn loss_token(log: &str) -> Result<String> {
     Ok(log.split_once("--accept-loss ").context("no token")?.1.trim().to_owned())
 }
 
 #[test]
 fn a_commit_that_a_crash_left_owing_is_made_at_the_next_start_even_from_a_savepoint_elsewhere() -> Result<()> {
-    let (job, lake) = job(json!({"schema": {"id": "long"}}))?;
-    crash_between_commits(&job, 0..1)?;
-    assert_eq!(ids(lake.rows()?), [0; 0]);
-    job.run_to_end()?;
-    crash_between_commits(&job, 1..2)?;
-    assert_eq!(ids(lake.rows()?), [0]);
-    tools::run(job.weir().args(["savepoint", &job.name, "--to", "saved"]))?;
-    job.start(&["--until-end", "--state", "moved", "--from-savepoint", "saved"])?.succeeds()?;
-    assert_eq!(ids(lake.rows()?), [0, 1]);
-    Ok(())
+    each_format(json!({"schema": {"id": "long"}}), |job, lake| {
+        crash_between_commits(&job, 0..1)?;
+        assert_eq!(ids(lake.rows()?), [0; 0]);
+        job.run_to_end()?;
+        crash_between_commits(&job, 1..2)?;
+        assert_eq!(ids(lake.rows()?), [0]);
+        tools::run(job.weir().args(["savepoint", &job.name, "--to", "saved"]))?;
+        job.start(&["--until-end", "--state", "moved", "--from-savepoint", "saved"])?.succeeds()?;
+        assert_eq!(ids(lake.rows()?), [0, 1]);
+        Ok(())
+    })
 }
 
 #[test]
@@ -97,24 +99,25 @@ fn a_sink_that_a_crash_left_owing_cannot_be_removed_until_it_has_its_rows() -> R
 
 #[test]
 fn a_host_that_froze_before_its_table_commit_adds_nothing_when_it_wakes() -> Result<()> {
-    let (job, lake) = job(json!({"schema": {"id": "long"}}))?;
-    let mut zombie = job.running(&[])?;
-    job.catch_up(&mut zombie)?;
-    let (id, (frozen, is_frozen)) = (zombie.id(), std::sync::mpsc::channel());
-    // The request goes on, and its answer waits for the host to wake.
-    let freeze = job.intercept(move |api, _| {
-        _ = (api == END_TXN).then(|| frozen.send(signal(id, "STOP")));
-        Verdict::Pass
-    });
-    write_ids(&job, 0..1)?;
-    is_frozen.recv()??;
-    drop(freeze);
-    write_ids(&job, 1..2)?;
-    job.run_to_end()?;
-    signal(id, "CONT")?;
-    assert_mentions(&zombie.fails()?, &["another host has taken this pipeline over"]);
-    assert_eq!(ids(lake.rows()?), [0, 1]);
-    Ok(())
+    each_format(json!({"schema": {"id": "long"}}), |job, lake| {
+        let mut zombie = job.running(&[])?;
+        job.catch_up(&mut zombie)?;
+        let (id, (frozen, is_frozen)) = (zombie.id(), std::sync::mpsc::channel());
+        // The request goes on, and its answer waits for the host to wake.
+        let freeze = job.intercept(move |api, _| {
+            _ = (api == END_TXN).then(|| frozen.send(signal(id, "STOP")));
+            Verdict::Pass
+        });
+        write_ids(&job, 0..1)?;
+        is_frozen.recv()??;
+        drop(freeze);
+        write_ids(&job, 1..2)?;
+        job.run_to_end()?;
+        signal(id, "CONT")?;
+        assert_mentions(&zombie.fails()?, &["another host has taken this pipeline over"]);
+        assert_eq!(ids(lake.rows()?), [0, 1]);
+        Ok(())
+    })
 }
 
 #[test]
@@ -125,7 +128,7 @@ fn a_table_that_is_rolled_back_or_dropped_or_loses_a_file_stops_the_pipeline() -
         write_ids(&job, id..id + 1)?;
         job.catch_up(&mut weir)?;
     }
-    lake.pyiceberg("roll_back", Value::Null)?;
+    lake.ask("roll_back", Value::Null)?;
     write_ids(&job, 2..3)?;
     let token = loss_token(&weir.fails()?)?;
     job.refuses(&["--until-end"], &["the table shop.orders in lake has been rolled back", &token])?;
@@ -135,7 +138,7 @@ fn a_table_that_is_rolled_back_or_dropped_or_loses_a_file_stops_the_pipeline() -
     crash_between_commits(&job, 3..4)?;
     fs::remove_dir_all(job.path("lake/shop/orders/data"))?;
     job.refuses(&["--until-end"], &["has lost the file"])?;
-    lake.pyiceberg("drop", Value::Null)?;
+    lake.ask("drop", Value::Null)?;
     job.refuses(&["--until-end", "--accept-loss", &token], &["has been dropped", "reset"])?;
     reset(&job)?;
     job.run_to_end()?;
@@ -143,7 +146,7 @@ fn a_table_that_is_rolled_back_or_dropped_or_loses_a_file_stops_the_pipeline() -
     Ok(())
 }
 
-fn reset(job: &Job) -> Result<String> {
+pub(super) fn reset(job: &Job) -> Result<String> {
     // A host that was killed counts as running for some seconds more.
     job.redis.query::<()>(&["DEL", &job.redis_key("running")])?;
     Weir::start(job.weir().args(["offsets", &job.name, "--reset", "--yes"]))?.succeeds()
@@ -151,32 +154,33 @@ fn reset(job: &Job) -> Result<String> {
 
 #[test]
 fn a_reset_or_a_rewind_appends_again_and_a_rewind_only_when_told_to() -> Result<()> {
-    let (mut job, lake) = job(json!({}))?;
-    write_ids(&job, 0..1)?;
-    job.run_to_end()?;
-    tools::run(job.weir().args(["savepoint", &job.name, "--to", "saved"]))?;
-    write_ids(&job, 1..2)?;
-    job.run_to_end()?;
-    let rewind = ["--until-end", "--from-savepoint", "saved", "--repeat-rows"];
-    job.refuses(&rewind[..3], &["the table shop.orders in lake has rows from after the savepoint", "--repeat-rows"])?;
-    job.refuses(&[&rewind[..3], &["--state", "moved"]].concat(), &["--repeat-rows"])?;
-    job.start(&rewind)?.succeeds()?;
-    assert_eq!(ids(lake.rows()?), [0, 1, 1]);
-    reset(&job)?;
-    job.run_to_end()?;
-    assert_eq!(ids(lake.rows()?), [0, 0, 1, 1, 1]);
+    each_format(json!({}), |mut job, lake| {
+        write_ids(&job, 0..1)?;
+        job.run_to_end()?;
+        tools::run(job.weir().args(["savepoint", &job.name, "--to", "saved"]))?;
+        write_ids(&job, 1..2)?;
+        job.run_to_end()?;
+        let rewind = ["--until-end", "--from-savepoint", "saved", "--repeat-rows"];
+        job.refuses(&rewind[..3], &[&format!("{} has rows from after the savepoint", lake.name()), "--repeat-rows"])?;
+        job.refuses(&[&rewind[..3], &["--state", "moved"]].concat(), &["--repeat-rows"])?;
+        job.start(&rewind)?.succeeds()?;
+        assert_eq!(ids(lake.rows()?), [0, 1, 1]);
+        reset(&job)?;
+        job.run_to_end()?;
+        assert_eq!(ids(lake.rows()?), [0, 0, 1, 1, 1]);
 
-    // With nothing left of it but its name.
-    KAFKA.delete_topic(&format!("weir.{}.commits", job.name))?;
-    fs::remove_dir_all(job.stored(""))?;
-    job.redis.query::<()>(&["FLUSHALL"])?;
-    job.pipeline["source"]["mirror_group"] = format!("{}-again", job.name).into();
-    job.run_to_end()?;
-    assert_eq!(ids(lake.rows()?), [0, 0, 0, 1, 1, 1, 1]);
-    job.pipeline["name"] = format!("{}-clone", job.name).into();
-    job.pipeline["source"]["mirror_group"] = Value::Null;
-    job.refuses(&rewind[..3], &["also writes to the table shop.orders"])?;
-    Ok(())
+        // With nothing left of it but its name.
+        KAFKA.delete_topic(&format!("weir.{}.commits", job.name))?;
+        fs::remove_dir_all(job.stored(""))?;
+        job.redis.query::<()>(&["FLUSHALL"])?;
+        job.pipeline["source"]["mirror_group"] = format!("{}-again", job.name).into();
+        job.run_to_end()?;
+        assert_eq!(ids(lake.rows()?), [0, 0, 0, 1, 1, 1, 1]);
+        job.pipeline["name"] = format!("{}-clone", job.name).into();
+        job.pipeline["source"]["mirror_group"] = Value::Null;
+        job.refuses(&rewind[..3], &[&format!("also writes to {}", lake.name())])?;
+        Ok(())
+    })
 }
 
 #[test]

@@ -1,15 +1,19 @@
-//! Iceberg sinks, as pyiceberg and Iceberg's Java library read them.
+//! Table sinks, as each format's own libraries read them. What is in `hudi` or takes `each_format` is for Hudi too.
 
 mod columns;
 pub mod commits;
+mod hudi;
 mod servers;
 mod upserts;
 
 use std::{ops::Range, thread::sleep, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use weir_rig::lake::Lake;
+use weir_rig::{
+    hudi::Hudi,
+    lake::{Lake, Table},
+};
 
 use crate::job::Job;
 
@@ -21,11 +25,25 @@ fn job(settings: Value) -> Result<(Job, Lake)> {
     Ok((job, lake))
 }
 
+/// Runs a test on such a pipeline into an Iceberg table, and on one into a Hudi table.
+fn each_format(settings: Value, test: impl Fn(Job, &dyn Table) -> Result<()>) -> Result<()> {
+    let ((iceberg_job, iceberg), (hudi_job, hudi)) = (job(settings.clone())?, hudi_job(settings)?);
+    test(iceberg_job, &iceberg).context("Iceberg")?;
+    test(hudi_job, &hudi).context("Hudi")
+}
+
+fn hudi_job(settings: Value) -> Result<(Job, Hudi)> {
+    let mut job = Job::new(1, json!([]))?;
+    let table = Hudi::at(&job.path("orders"));
+    job.pipeline["sinks"] = json!([table.sink(settings)]);
+    Ok((job, table))
+}
+
 fn write_ids(job: &Job, ids: Range<i64>) -> Result<()> {
     job.write(0, ids.map(|id| json!({"id": id})))
 }
 
-fn by_id(mut rows: Vec<Value>) -> Vec<Value> {
+pub fn by_id(mut rows: Vec<Value>) -> Vec<Value> {
     rows.sort_by_key(|row| row["id"].as_i64());
     rows
 }

@@ -13,8 +13,9 @@ use std::{
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_rig::{
+    hudi::{Hudi, Spark},
     kafka::Record,
-    lake::{self, Hdfs, Lake, RestCatalog, S3},
+    lake::{self, Hdfs, Lake, RestCatalog, S3, Table},
     postgres::Postgres,
     proxy::{Verdict, contains},
     tools,
@@ -28,13 +29,15 @@ use crate::{
 
 #[test]
 #[ignore = "slow: ./x test --all"]
-fn a_years_flights_land_once_each_through_twenty_kills() -> Result<()> {
+fn a_years_flights_land_once_each_in_both_formats_through_twenty_kills() -> Result<()> {
     let dedup = json!({"id": "unique", "plugin": "dedup", "key": ["carrier", "flight", "origin", "scheduled"], "config": {"ttl": "2d"}});
     let (mut job, flights, mut random) =
         (Job::new(3, json!([dedup]))?, lake::flights()?, fastrand::Rng::with_seed(2013));
     let lake = Lake::in_folder(&job.path("lake"));
     job.pipeline["source"]["time"] = json!({"field": "scheduled", "delay": "1h"});
-    job.pipeline["sinks"] = lake.sink(json!({"partition_by": ["month(scheduled)", "origin"]}));
+    let (hudi, by) = (Hudi::at(&job.path("flights")), |fields: Value| json!({"partition_by": fields}));
+    job.pipeline["sinks"] =
+        json!([lake.sink(by(json!(["month(scheduled)", "origin"]))), hudi.sink(by(json!("origin")))]);
     // One in fifty comes again, a little later.
     let (flights, mut stream) = (Vec::from_iter(flights.lines()), Vec::new());
     for index in 0..flights.len() {
@@ -51,10 +54,21 @@ fn a_years_flights_land_once_each_through_twenty_kills() -> Result<()> {
         rows.sort();
         rows
     };
-    let (rows, expected) =
-        (sorted(lake.rows()?), sorted(flights.into_iter().map(serde_json::from_str).collect::<Result<_, _>>()?));
-    let differs = rows.iter().zip(&expected).find(|(row, expected)| row != expected);
-    assert_eq!((rows.len(), expected.len(), differs, messages(&job)?), (336_776, 336_776, None, vec![]));
+    let expected = sorted(flights.into_iter().map(serde_json::from_str).collect::<Result<_, _>>()?);
+    let mut spark = Spark::start()?;
+    let time = "date_format(scheduled, \"yyyy-MM-dd'T'HH:mm:ss'Z'\") AS scheduled";
+    let columns = format!("carrier, flight, origin, {time}, tailnum, dest, dep_delay, distance");
+    for (reader, rows) in [
+        ("pyiceberg", sorted(lake.rows()?)),
+        ("Hudi's snapshot", sorted(hudi.rows()?)),
+        ("Hudi's increments", sorted(hudi.increments()?)),
+        ("Spark's snapshot", sorted(spark.select(&columns, &hudi, "")?)),
+        ("Spark's increments", sorted(spark.changes(&columns, &hudi)?)),
+    ] {
+        let differs = rows.iter().zip(&expected).find(|(row, expected)| row != expected);
+        assert_eq!((rows.len(), expected.len(), differs), (336_776, 336_776, None), "{reader}");
+    }
+    assert_eq!(messages(&job)?, [""; 0]);
     Ok(())
 }
 
@@ -86,7 +100,7 @@ fn a_rest_catalog_takes_each_commit_once_though_answers_are_lost_it_is_away_or_a
         &status["error"].to_string(),
         &["the table shop.orders", &format!("the catalog http://{}", rest.proxy.address)],
     );
-    rest.lake.pyiceberg("append", json!([{"id": -1}]))?;
+    rest.lake.ask("append", json!([{"id": -1}]))?;
     drop(away);
     job.write(0, [json!({"id": 20, "new": {"field": 1}})])?;
     host.until(&job.name, |status| status["state"] == "RUNNING" && status["read"] == 21)?;
@@ -116,7 +130,7 @@ fn a_rest_catalog_takes_each_commit_once_though_answers_are_lost_it_is_away_or_a
         (ids(rest.lake.rows()?), ids(rest.lake.java("rows")?)),
         (Vec::from_iter(-1..50), Vec::from_iter(-1..50))
     );
-    rest.lake.pyiceberg("drop", Value::Null)?;
+    rest.lake.ask("drop", Value::Null)?;
     write_ids(&job, 50..51)?;
     assert_mentions(&successor.fails()?, &["has been dropped"]);
     Ok(())
@@ -140,7 +154,7 @@ fn java_reads_every_type_in_every_format_and_merged_manifests() -> Result<()> {
             job.catch_up(&mut weir)?;
         }
         assert_eq!(by_id(rest.lake.java("rows")?), by_id(rows), "format {version}");
-        rest.lake.pyiceberg("drop", Value::Null)?;
+        rest.lake.ask("drop", Value::Null)?;
     }
     Ok(())
 }
@@ -202,7 +216,7 @@ fn a_table_its_state_and_a_savepoint_are_on_s3_with_the_catalog_in_postgres() ->
     let model = upsert_with_state_at("s3://lake", S3::variables(&s3.proxy.address), &lake)?;
     assert_eq!(by_id(lake.rows()?), model.rows());
 
-    lake.pyiceberg("drop", Value::Null)?;
+    lake.ask("drop", Value::Null)?;
 
     let (mut job, _) = job(json!({}))?;
     job.pipeline["sinks"] = lake.sink(json!({"schema": {"id": "long"}}));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use weir_rig::{
     debezium::{Capture, Converter, Database},
     kafka::Record,
-    lake::Lake,
+    lake::{Lake, Table},
 };
 
 use super::{by_id, job, kill_at_random, messages};
@@ -65,7 +65,7 @@ fn random_changes_leave_the_rows_of_a_model_through_kills_and_another_engines_re
     assert_eq!(by_id(lake.rows()?), model.rows());
     // While it runs: a second row for a key, and then every row in another place.
     for (command, argument) in [("append", json!(model.rows()[..2])), ("rewrite", Value::Null)] {
-        lake.pyiceberg(command, argument)?;
+        lake.ask(command, argument)?;
         job.write(0, model.changes(3000))?;
         job.catch_up(&mut weir)?;
         assert_eq!(by_id(lake.rows()?), model.rows(), "after {command}");

@@ -4,7 +4,11 @@ use std::{thread::sleep, time::Duration};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weir_rig::{lake::Lake, tools};
+use weir_rig::{
+    hudi::Hudi,
+    lake::{Lake, Table},
+    tools,
+};
 
 use super::{ledger, sorted};
 use crate::{
@@ -171,10 +175,11 @@ fn a_host_pauses_moves_and_rolls_back_a_pipeline_of_tasks() -> Result<()> {
 }
 
 #[test]
-fn tasks_fill_a_table_and_a_redis_sink_once_through_kills() -> Result<()> {
+fn tasks_fill_tables_and_a_redis_sink_once_through_kills() -> Result<()> {
     let (mut job, mut random) = (Job::new(3, json!([dedup("id")]))?, fastrand::Rng::with_seed(3));
-    let lake = Lake::in_folder(&job.path("lake"));
-    job.pipeline["sinks"] = json!([lake.sink(json!({})), {"redis": {"key": "row:{}", "by": "id"}}]);
+    let (lake, hudi) = (Lake::in_folder(&job.path("lake")), Hudi::at(&job.path("orders")));
+    job.pipeline["sinks"] =
+        json!([lake.sink(json!({})), hudi.sink(json!({})), {"redis": {"key": "row:{}", "by": "id"}}]);
     job.pipeline["checkpoint"]["interval"] = "200ms".into();
     for (round, tasks) in (0..).zip([3, 3, 2, 2]) {
         job.pipeline["tasks"] = tasks.into();
@@ -186,8 +191,9 @@ fn tasks_fill_a_table_and_a_redis_sink_once_through_kills() -> Result<()> {
         drop(weir);
     }
     job.run_to_end()?;
-    let ids = sorted(Vec::from_iter(lake.rows()?.iter().flat_map(|row| row["id"].as_i64())));
-    assert_eq!(ids, Vec::from_iter(0..900));
+    for rows in [lake.rows()?, hudi.rows()?, hudi.increments()?] {
+        assert_eq!(sorted(Vec::from_iter(rows.iter().flat_map(|row| row["id"].as_i64()))), Vec::from_iter(0..900));
+    }
     assert_eq!(job.redis.query::<Vec<String>>(&["KEYS", "row:*"])?.len(), 900);
 
     // The stop was clean, so the sinks may go.

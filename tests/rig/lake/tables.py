@@ -1,34 +1,21 @@
 """What another engine does with a table, through pyiceberg: tables.py CATALOG TABLE COMMAND ARGUMENT, the first and last as JSON."""
 
-import base64
 import contextlib
 import datetime
 import json
 import re
-import struct
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
+from answers import answer, count_and_cents, stream_integers
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io.pyarrow import ArrowScan
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
-
-
-def spelled(value: object) -> str:
-    """A value that JSON has no type for, as Weir's docs spell it."""
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, datetime.datetime | datetime.time):
-        return re.sub(r"(\.\d*[1-9])0+", r"\1", value.isoformat()).replace(
-            "+00:00", "Z"
-        )
-    return str(value)
 
 
 def rows(table: Table, condition: str | None) -> object:
@@ -40,15 +27,11 @@ def rows(table: Table, condition: str | None) -> object:
 
 
 def totals(table: Table, column: str) -> object:
-    values = table.scan(selected_fields=(column,)).to_arrow()[column]
-    return [len(values), int(pc.sum(values).as_py() * 100)]
+    return count_and_cents(table.scan(selected_fields=(column,)).to_arrow()[column])
 
 
 def integers(table: Table, columns: list[str]) -> None:
-    """Streams these columns, one data file at a time in the order of their commits, each sorted by the first column.
-
-    A file is its number of rows and then each column, all as native 64-bit integers. A count of -1 ends them.
-    """
+    """One data file at a time, in the order of their commits."""
     current, scan = table.current_snapshot(), table.scan(selected_fields=tuple(columns))
     committed = {
         entry.data_file.file_path: entry.sequence_number
@@ -56,15 +39,8 @@ def integers(table: Table, columns: list[str]) -> None:
         for entry in manifest.fetch_manifest_entry(table.io)
     }
     reader = ArrowScan(table.metadata, table.io, scan.projection(), AlwaysTrue())
-    for task in sorted(
-        scan.plan_files(), key=lambda own: committed[own.file.file_path]
-    ):
-        file = reader.to_table([task]).flatten().sort_by(columns[0])
-        sys.stdout.buffer.write(struct.pack("q", len(file)))
-        for name in columns:
-            values = file[name].fill_null(-1).cast(pa.int64()).combine_chunks()
-            sys.stdout.buffer.write(values.buffers()[1][: 8 * len(file)])
-    sys.stdout.buffer.write(struct.pack("q", -1))
+    tasks = sorted(scan.plan_files(), key=lambda own: committed[own.file.file_path])
+    stream_integers((reader.to_table([task]) for task in tasks), columns)
 
 
 def describe(table: Table, _: None) -> object:
@@ -87,10 +63,6 @@ def describe(table: Table, _: None) -> object:
             for file in files
         ],
     }
-
-
-def commit_times(table: Table, _: None) -> object:
-    return sorted(snapshot.timestamp_ms for snapshot in table.snapshots())
 
 
 def append(table: Table, new: list[dict[str, Any]]) -> None:
@@ -132,7 +104,6 @@ COMMANDS: list[Callable[[Table, Any], object]] = [
     totals,
     integers,
     describe,
-    commit_times,
     append,
     rewrite,
     expire,
@@ -155,14 +126,6 @@ def main(settings: dict[str, str], name: str, command: str, argument: Any) -> ob
 
 
 if __name__ == "__main__":
-    print(
-        json.dumps(
-            main(
-                json.loads(sys.argv[1]),
-                sys.argv[2],
-                sys.argv[3],
-                json.loads(sys.argv[4]),
-            ),
-            default=spelled,
-        )
+    answer(
+        main(json.loads(sys.argv[1]), sys.argv[2], sys.argv[3], json.loads(sys.argv[4]))
     )

@@ -1,12 +1,6 @@
 //! An Iceberg table as other engines see it, and the servers that a lake can have.
 
-use std::{
-    fs,
-    net::TcpListener,
-    path::Path,
-    process::Command,
-    sync::{LazyLock, Mutex},
-};
+use std::{fs, net::TcpListener, path::Path, process::Command, sync::Mutex};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -20,6 +14,26 @@ use crate::{
 };
 
 pub const TABLE: &str = "shop.orders";
+
+/// One of either format.
+pub trait Table: Sync {
+    /// A sink, with these settings too.
+    fn sink(&self, settings: Value) -> Value;
+
+    /// As Weir's messages have it.
+    fn name(&self) -> String;
+
+    /// A command of the format's script in `tests/rig/lake`.
+    fn python(&self, command: &str, argument: Value) -> Result<Command>;
+
+    fn ask(&self, command: &str, argument: Value) -> Result<Value> {
+        answer(&mut self.python(command, argument)?)
+    }
+
+    fn rows(&self) -> Result<Vec<Value>> {
+        Ok(serde_json::from_value(self.ask("rows", Value::Null)?)?)
+    }
+}
 
 /// A catalog, in which the table is [`TABLE`].
 #[derive(Clone)]
@@ -36,24 +50,12 @@ impl Lake {
         Self { catalog: json!({"type": "sql", "name": "lake", "uri": uri, "warehouse": warehouse}) }
     }
 
-    /// A sink, with these settings too.
-    pub fn sink(&self, mut settings: Value) -> Value {
-        (settings["table"], settings["catalog"]) = (TABLE.into(), self.catalog.clone());
-        json!({"iceberg": settings})
-    }
-
-    /// Runs a command of `tests/rig/lake/tables.py`.
-    pub fn pyiceberg(&self, command: &str, argument: Value) -> Result<Value> {
-        self.pyiceberg_on(TABLE, command, argument)
-    }
-
     pub fn pyiceberg_on(&self, table: &str, command: &str, argument: Value) -> Result<Value> {
         answer(&mut self.pyiceberg_command(table, command, argument)?)
     }
 
-    pub fn pyiceberg_command(&self, table: &str, command: &str, argument: Value) -> Result<Command> {
-        let mut python = Command::new(tools::pyiceberg_python()?);
-        python.env("AWS_EC2_METADATA_DISABLED", "true").arg("-B").arg(root().join("tests/rig/lake/tables.py"));
+    fn pyiceberg_command(&self, table: &str, command: &str, argument: Value) -> Result<Command> {
+        let mut python = script(&tools::pyiceberg_python()?, "tables.py");
         python.args([&self.catalog.to_string(), table, command, &argument.to_string()]);
         Ok(python)
     }
@@ -63,13 +65,30 @@ impl Lake {
         Ok(serde_json::from_value(answer(java("Tables")?.args([&self.catalog.to_string(), TABLE, command]))?)?)
     }
 
-    pub fn rows(&self) -> Result<Vec<Value>> {
-        Ok(serde_json::from_value(self.pyiceberg("rows", Value::Null)?)?)
+    pub fn describe(&self) -> Result<Value> {
+        self.ask("describe", Value::Null)
+    }
+}
+
+impl Table for Lake {
+    fn sink(&self, mut settings: Value) -> Value {
+        (settings["table"], settings["catalog"]) = (TABLE.into(), self.catalog.clone());
+        json!({"iceberg": settings})
     }
 
-    pub fn describe(&self) -> Result<Value> {
-        self.pyiceberg("describe", Value::Null)
+    fn name(&self) -> String {
+        format!("the table {TABLE} in lake")
     }
+
+    fn python(&self, command: &str, argument: Value) -> Result<Command> {
+        self.pyiceberg_command(TABLE, command, argument)
+    }
+}
+
+pub(crate) fn script(python: &Path, name: &str) -> Command {
+    let mut python = Command::new(python);
+    python.env("AWS_EC2_METADATA_DISABLED", "true").arg("-B").arg(root().join("tests/rig/lake").join(name));
+    python
 }
 
 fn answer(command: &mut Command) -> Result<Value> {
@@ -79,16 +98,29 @@ fn answer(command: &mut Command) -> Result<Value> {
 }
 
 fn java(class: &str) -> Result<Command> {
-    static CLASS_PATH: LazyLock<Mutex<Option<String>>> = LazyLock::new(Mutex::default);
-    let mut class_path = CLASS_PATH.lock().expect("no holder panics");
+    static CLASS_PATH: Mutex<Option<String>> = Mutex::new(None);
+    java_from("lake", &CLASS_PATH, &[], class)
+}
+
+/// A class in this folder of the rig's, which is compiled once.
+pub(crate) fn java_from(
+    folder: &str,
+    class_path: &Mutex<Option<String>>,
+    options: &[String],
+    class: &str,
+) -> Result<Command> {
+    let mut class_path = class_path.lock().expect("no holder panics");
     if class_path.is_none() {
-        let (sources, classes) = (root().join("tests/rig/lake"), root().join("target/lake"));
-        let jars = tools::jars("lake", &sources.join("pom.xml"))?;
+        let (sources, classes) = (root().join("tests/rig").join(folder), root().join("target").join(folder));
+        let jars = tools::jars(folder, &sources.join("pom.xml"))?;
         tools::javac(&jars, &sources.join("java"), &classes)?;
         *class_path = Some(format!("{}:{jars}", classes.display()));
     }
     let mut java = tools::jvm_tool("java")?;
-    java.args([QUIET_JVM, "-XX:TieredStopAtLevel=1", "-Dfile.encoding=UTF-8", "-cp"]).args(&*class_path).arg(class);
+    java.args(options)
+        .args([QUIET_JVM, "-XX:TieredStopAtLevel=1", "-Dfile.encoding=UTF-8", "-cp"])
+        .args(&*class_path)
+        .arg(class);
     Ok(java)
 }
 
@@ -208,12 +240,18 @@ impl S3 {
         ]
     }
 
+    /// The keys of a sink's store, at this address.
+    pub fn settings(address: &str) -> Value {
+        let (id, secret, endpoint) = (Self::KEY.0, Self::KEY.1, format!("http://{address}"));
+        json!({"s3.endpoint": endpoint, "s3.access-key-id": id, "s3.secret-access-key": secret, "s3.region": "us-east-1"})
+    }
+
     /// The same catalog, with its warehouse here.
     pub fn warehouse_for(&self, Lake { mut catalog }: Lake) -> Lake {
-        (catalog["warehouse"], catalog["s3.endpoint"]) =
-            ("s3://lake/tables".into(), format!("http://{}", self.proxy.address).into());
-        (catalog["s3.access-key-id"], catalog["s3.secret-access-key"]) = (Self::KEY.0.into(), Self::KEY.1.into());
-        catalog["s3.region"] = "us-east-1".into();
+        catalog["warehouse"] = "s3://lake/tables".into();
+        for (key, value) in Self::settings(&self.proxy.address).as_object().into_iter().flatten() {
+            catalog[key] = value.clone();
+        }
         Lake { catalog }
     }
 }

@@ -11,6 +11,7 @@ pub mod debezium;
 pub mod disk;
 pub mod encoded;
 pub mod http;
+pub mod hudi;
 pub mod kafka;
 pub mod lake;
 pub mod orders;

@@ -1,7 +1,10 @@
 //! The two pipelines. The second reads what the first has committed.
 
 use serde_json::{Value, json};
-use weir_rig::lake::Lake;
+use weir_rig::{
+    hudi::Hudi,
+    lake::{Lake, Table},
+};
 
 use crate::input::{TTL, WINDOW};
 
@@ -22,7 +25,9 @@ pub fn commits(pipeline: &str) -> String {
 }
 
 /// A change of state that is lost or repeated shows in every later total of its account.
-pub fn totals(lake: &Lake) -> Value {
+pub fn totals(lake: &Lake, hudi: &Hudi) -> Value {
+    // So that faults meet the archiving of its timeline too.
+    let kept = json!({"hoodie.keep.min.commits": 5, "hoodie.keep.max.commits": 10});
     json!({
         "name": TOTALS,
         "source": source(INPUT),
@@ -30,7 +35,7 @@ pub fn totals(lake: &Lake) -> Value {
             {"id": "unique", "plugin": "dedup", "key": ["p", "id"], "config": {"ttl": format!("{TTL}ms")}},
             {"id": "total", "plugin": PLUGIN, "key": ["p", "account"], "config": {"ttl": "forever"}},
         ],
-        "sinks": [{"kafka": {"topic": TOTALS}}, lake.sink(json!({}))],
+        "sinks": [{"kafka": {"topic": TOTALS}}, lake.sink(json!({})), hudi.sink(json!({"properties": kept}))],
         "checkpoint": {"interval": "500ms"},
         "shards": 8,
     })

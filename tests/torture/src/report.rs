@@ -13,8 +13,8 @@ pub struct Report {
     pub(crate) records: u64,
     pub(crate) duration: Duration,
     pub(crate) usage: Usage,
-    /// In the topics, and the table's rows. None until all is checked.
-    pub(crate) found: Option<(Found, u64)>,
+    /// In the topics, and the tables' rows. None until all is checked.
+    pub(crate) found: Option<(Found, [u64; 2])>,
 }
 
 impl Report {
@@ -39,10 +39,10 @@ impl fmt::Display for Report {
         }
         let (rounds, records) = (self.rounds.len(), self.records);
         writeln!(f, "\n{rounds} rounds and {records} records in {} s", self.duration.as_secs())?;
-        if let Some((Found { rows, windows, dead_letters }, table)) = &self.found {
+        if let Some((Found { rows, windows, dead_letters }, [iceberg, hudi])) = &self.found {
             let duplicates = records - rows - dead_letters;
             writeln!(f, "{records} read = {rows} written + {duplicates} duplicates + {dead_letters} dead letters")?;
-            writeln!(f, "{table} rows in the table, and {windows} windows")?;
+            writeln!(f, "{iceberg} rows in the Iceberg table, {hudi} in the Hudi table, and {windows} windows")?;
         }
         write!(f, "\n{}", self.usage)
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 use weir_rig::{
     cluster::Cluster,
     disk::SmallDisk,
-    lake::{Lake, S3},
+    lake::{Lake, S3, Table},
     postgres::Postgres,
 };
 
@@ -67,7 +67,7 @@ impl Servers {
             while goes_on() {
                 thread::sleep(Duration::from_millis(100));
                 if last.elapsed() > UPKEEP {
-                    lake.pyiceberg("expire", 10.into())?;
+                    lake.ask("expire", 10.into())?;
                     last = Instant::now();
                 }
             }

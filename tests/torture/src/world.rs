@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use weir_rig::{cluster::REPLICAS, http, kafka::WAIT, lake::S3, plugins, wait_for, weir::Weir};
+use weir_rig::{cluster::REPLICAS, http, hudi::Hudi, kafka::WAIT, lake::S3, plugins, wait_for, weir::Weir};
 
 use crate::{
     Options, Report,
@@ -53,7 +53,8 @@ impl<'a> World<'a> {
     pub fn start(servers: &'a Servers, weir: &'a Path, folder: &'a Path, options: &Options) -> Result<Self> {
         let is_cluster = options.cluster;
         let text = |pipeline| format!("{:#}", if is_cluster { pipelines::divided(pipeline) } else { pipeline });
-        fs::write(folder.join(TOTALS_FILE), text(pipelines::totals(&servers.lake_for_hosts())))?;
+        let totals = pipelines::totals(&servers.lake_for_hosts(), &Hudi::on_s3(&servers.s3.proxy.address));
+        fs::write(folder.join(TOTALS_FILE), text(totals))?;
         fs::write(folder.join("windows.yaml"), text(pipelines::windows()))?;
         install_plugin(folder, false)?;
         let set_up = move |mut setpriv: Command, state: &str| {
@@ -177,7 +178,8 @@ impl<'a> World<'a> {
         self.reader.mark_ends(kafka)?;
         self.until("the ends of the topics", || Ok(self.reader.has_read_all()))?;
         let found = self.reader.checker().finish(end)?;
-        report.found = Some((found, table::check(&self.servers.lake(), self.seed, end)?));
+        let (iceberg, hudi) = (self.servers.lake(), Hudi::on_s3(&self.servers.s3.address));
+        report.found = Some((found, [table::check(&iceberg, self.seed, end)?, table::check(&hudi, self.seed, end)?]));
         Ok(())
     }
 }

@@ -220,6 +220,11 @@ pub fn pyiceberg_python() -> Result<PathBuf> {
     python_with("pyiceberg[pyarrow,pyiceberg-core,sql-postgres,sql-sqlite]==0.12.0")
 }
 
+/// One with Hudi's reader.
+pub fn hudi_python() -> Result<PathBuf> {
+    python_with("hudi==0.5.0")
+}
+
 /// `componentize-py`, for the contract's world.
 pub fn componentize_py() -> Result<Command> {
     let mut tool = Command::new(python_with("componentize-py==0.26.0")?.with_file_name("componentize-py"));

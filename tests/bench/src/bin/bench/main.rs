@@ -8,12 +8,12 @@
 mod cluster;
 mod files;
 mod formats;
-mod iceberg;
 mod live;
 mod operators;
 mod peers;
 mod scenarios;
 mod swap;
+mod tables;
 mod usage;
 mod watching;
 
@@ -66,7 +66,7 @@ const BY_DEFAULT: usize = 12;
 #[derive(Parser)]
 #[command(bin_name = "./x bench")]
 struct Options {
-    #[arg(long, num_args = 1.., default_values = ["flink", "weir"])]
+    #[arg(long, num_args = 1.., default_values = ["flink", "weir", "weir-hudi"])]
     peers: Vec<Peer>,
     #[arg(long, num_args = 1.., default_values = &WORKLOADS[..BY_DEFAULT], value_parser = WORKLOADS)]
     workloads: Vec<String>,

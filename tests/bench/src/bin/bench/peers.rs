@@ -25,6 +25,8 @@ pub enum Peer {
     Weir1thread,
     /// With `tasks: 2`
     Weir2tasks,
+    /// Into a Hudi table, for `iceberg`
+    WeirHudi,
     /// With heap state
     Flink,
     FlinkRocksdb,
@@ -75,6 +77,7 @@ impl Peer {
     pub fn runs(self, workload: Workload, shape: &Shape) -> bool {
         match self {
             Self::Weir | Self::Weir100ms | Self::Weir1thread | Self::Weir2tasks => true,
+            Self::WeirHudi => false,
             // Their lookups are made for a cache that holds the table, and block on a miss.
             _ if !shape.redis_delay.is_zero() => false,
             Self::Flink => workload != Workload::Total,
@@ -89,7 +92,7 @@ impl Peer {
         let count = source.count.to_string();
         let java = |class, last: &[&str]| programs.java(class, job, last);
         match self {
-            Self::Weir | Self::Weir100ms | Self::Weir1thread | Self::Weir2tasks => {
+            Self::Weir | Self::Weir100ms | Self::Weir1thread | Self::Weir2tasks | Self::WeirHudi => {
                 let mut pipeline = workload.pipeline_with(source.shape.windows, &source.topic, sink);
                 if self == Self::Weir100ms {
                     pipeline["checkpoint"]["interval"] = "100ms".into();

@@ -1,12 +1,18 @@
-//! Orders from Kafka into an Iceberg table, beside Flink's sink for it.
+//! Orders from Kafka into an Iceberg table, beside Flink's sink for it and Weir's for Hudi.
 
-use std::{fs, thread, time::Duration};
+use std::{
+    fs,
+    path::Path,
+    thread,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use weir_rig::{
     broker::QUIET_JVM,
-    lake::Lake,
+    hudi::Hudi,
+    lake::{Lake, Table},
     orders::{Orders, PARTITIONS, Workload},
     shapes::Shape,
     tools,
@@ -23,7 +29,7 @@ impl Bench {
     /// Flink's job knows only the usual orders' fields.
     pub fn iceberg(&self, options: &Options, sources: &[Orders; 2]) -> Result<()> {
         let is_usual = sources[0].shape.name == Shape::USUAL.name;
-        let runs = |peer: &Peer| *peer == Peer::Weir || *peer == Peer::Flink && is_usual;
+        let runs = |peer: &Peer| matches!(peer, Peer::Weir | Peer::WeirHudi) || *peer == Peer::Flink && is_usual;
         let peers = options.peers.iter().copied().filter(runs);
         self.compare(options, "iceberg", peers, sources, |peer, source| self.fill_table(peer, source, json!({})))
     }
@@ -41,48 +47,31 @@ impl Bench {
         Ok(())
     }
 
-    /// Checkpoints follow each other at once, and no snapshot expires.
     pub fn table_age(&self) -> Result<()> {
-        const AGES: [usize; 3] = [50, 500, 2000];
         self.kafka.create_topic("age", PARTITIONS, &[])?;
-        let mut live = Live::new(self, "age")?;
-        let lake = Lake::in_folder(&live.folder.path().join("lake"));
-        (live.pipeline["sinks"], live.pipeline["checkpoint"]["interval"]) = (lake.sink(json!({})), "1ms".into());
-        let mut weir = live.start()?;
-        weir.until_logged("is running")?;
-        live.under_load(2000, "read_uncommitted", |_| {
-            let files = || fs::read_dir(live.folder.path().join("lake/shop/orders/data")).map_or(0, Iterator::count);
-            while files() <= AGES[2] {
-                ensure!(weir.ended()?.is_none(), "{}", weir.log());
-                thread::sleep(Duration::from_secs(1));
-            }
-            Ok(())
-        })?;
-        weir.stop()?;
-        let times: Vec<f64> = serde_json::from_value(lake.pyiceberg("commit_times", Value::Null)?)?;
-        for age in AGES {
-            let mut gaps: Vec<_> = times[age - 40..age].array_windows().map(|[before, after]| after - before).collect();
-            println!(
-                "table-age: a checkpoint and its commit take {:.0} ms at {age} snapshots",
-                quantile(&mut gaps, 0.5)
-            );
-        }
-        Ok(())
+        let (live, folder) = (Live::new(self, "age")?, tempfile::tempdir()?);
+        age(live, "Iceberg", &Lake::in_folder(folder.path()), &folder.path().join("shop/orders/data"))?;
+        self.kafka.create_topic("hudi-age", PARTITIONS, &[])?;
+        let table = folder.path().join("hudi");
+        age(Live::new(self, "hudi-age")?, "Hudi", &Hudi::at(&table), &table)
     }
 
     /// Both write to the same kind of table, which says how to compress its files.
     fn fill_table(&self, peer: Peer, source: &Orders, mut settings: Value) -> Result<Cost> {
         let (folder, name) = (tempfile::tempdir()?, format!("iceberg-{:08x}", fastrand::u32(..)));
-        let lake = Lake::in_folder(folder.path());
+        let (iceberg, hudi) = (Lake::in_folder(folder.path()), Hudi::at(&folder.path().join("orders")));
+        let lake: &dyn Table = if peer == Peer::WeirHudi { &hudi } else { &iceberg };
         settings["schema"] = json!({
             "order_id": "string", "customer_id": "long", "product_id": "long", "quantity": "int", "amount": "decimal(12, 2)",
             "currency": "string", "status": "string", "shipping": "struct<country: string, zip: string>", "ts": "timestamptz",
         });
-        settings["properties"] =
-            json!({"write.parquet.compression-codec": "zstd", "write.parquet.compression-level": 1});
+        settings["properties"] = match peer {
+            Peer::WeirHudi => json!({"hoodie.parquet.compression.codec": "zstd"}),
+            _ => json!({"write.parquet.compression-codec": "zstd", "write.parquet.compression-level": 1}),
+        };
         let all = source.expected(if settings["key"].is_null() { Workload::Window } else { Workload::Chain });
         let sink = lake.sink(settings);
-        let start = if peer == Peer::Weir { "earliest" } else { "latest" };
+        let start = if peer == Peer::Flink { "latest" } else { "earliest" };
         let pipeline = json!({"name": name, "source": {"topics": source.topic, "start": start}, "sinks": sink});
         fs::write(folder.path().join("pipeline.yaml"), pipeline.to_string())?;
         let mut command = self.programs.weir(folder.path(), &self.kafka.address, self.redis.port);
@@ -101,9 +90,35 @@ impl Bench {
             ]);
             command.args([&self.kafka.address, &source.topic]).arg(folder.path());
         }
-        let cost = Cost::of(&mut command).with_context(|| format!("{peer:?} into Iceberg"))?;
-        let written = lake.pyiceberg("totals", "amount".into())?;
+        let cost = Cost::of(&mut command).with_context(|| format!("{peer:?} into a table"))?;
+        let written = lake.ask("totals", "amount".into())?;
         ensure!(written == json!([all.orders, all.cents]), "{peer:?} wrote {written}, not {all:?}");
         Ok(cost)
     }
+}
+
+/// Checkpoints follow each other at once, and no other engine does upkeep. Each leaves one file in `data`.
+fn age(mut live: Live, format: &str, table: &dyn Table, data: &Path) -> Result<()> {
+    const AGES: [usize; 3] = [50, 500, 2000];
+    (live.pipeline["sinks"], live.pipeline["checkpoint"]["interval"]) = (table.sink(json!({})), "1ms".into());
+    let mut weir = live.start()?;
+    weir.until_logged("is running")?;
+    let files = || fs::read_dir(data).into_iter().flatten().flatten().filter(|file| file.path().extension().is_some());
+    live.under_load(2000, "read_uncommitted", |_| {
+        while files().count() <= AGES[2] {
+            ensure!(weir.ended()?.is_none(), "{}", weir.log());
+            thread::sleep(Duration::from_secs(1));
+        }
+        Ok(())
+    })?;
+    weir.stop()?;
+    let mut times = files().map(|file| file.metadata()?.modified()).collect::<Result<Vec<_>, _>>()?;
+    times.sort();
+    for age in AGES {
+        let gap =
+            |[before, after]: &[SystemTime; 2]| after.duration_since(*before).unwrap_or_default().as_secs_f64() * 1e3;
+        let median = quantile(&mut Vec::from_iter(times[age - 40..age].array_windows().map(gap)), 0.5);
+        println!("table-age: in {format} a checkpoint and its commit take {median:.0} ms at {age} commits");
+    }
+    Ok(())
 }
