@@ -55,11 +55,14 @@ impl Layout {
         let sources: Vec<i32> = active(&spec).map(|field| field.source_id).collect();
         let options = Options::read(sink, |key| table.properties().get(key)).or_fatal(sink)?;
         let hudi = sink.hudi.as_ref().map(|_| hudi::Keys::new(table).map(Arc::new)).transpose().or_fatal(sink)?;
-        let format = if hudi.is_some() { FileFormat::for_hudi } else { FileFormat::for_rows };
+        let format = match &hudi {
+            Some(keys) => FileFormat::for_hudi(&schema, options, keys),
+            None => FileFormat::for_rows(&schema, options),
+        };
         Ok(Self {
             row: Column::of_row(schema.as_struct().fields(), time).sorted(sink)?,
             key: upserts.then(|| Key::new(table, &sink.key, time)).transpose().or_fatal(sink)?,
-            format: Arc::new(format(&schema, options).sorted(sink)?),
+            format: Arc::new(format.sorted(sink)?),
             hudi,
             sources: RecordBatchProjector::from_iceberg_schema(schema.clone(), &sources).sorted(sink)?,
             schema,

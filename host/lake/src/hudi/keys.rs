@@ -81,6 +81,11 @@ impl Keys {
         })
     }
 
+    /// That of the record keys, if they are the rows' numbers in their commit again.
+    pub fn made_up_column(&self) -> Option<usize> {
+        self.key.is_empty().then_some(2)
+    }
+
     fn text_partitions(&self) -> impl Iterator<Item = &Part> {
         self.partition.iter().filter(|part| part.kind == PrimitiveType::String)
     }

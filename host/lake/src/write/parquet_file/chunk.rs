@@ -68,6 +68,11 @@ impl Chunk {
         Self { column, dictionary, is_plain: false, page, pages: Vec::new(), page_bytes: 0, bounds, nulls: 0 }
     }
 
+    /// For a column whose values all differ.
+    pub fn without_dictionary(column: ColumnDescPtr) -> Self {
+        Self { is_plain: true, ..Self::new(column) }
+    }
+
     /// `path` has the nulls of each optional field from the top down to this one.
     pub fn write(&mut self, values: &dyn Array, path: &[Option<&NullBuffer>], zstd: &mut Compressor) -> Result<()> {
         let (data, has_nulls) = (values.to_data(), path.iter().flatten().any(|nulls| nulls.null_count() > 0));

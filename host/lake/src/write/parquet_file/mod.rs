@@ -105,6 +105,8 @@ pub struct FileFormat {
     schema: SchemaRef,
     parquet: SchemaDescriptor,
     properties: WriterProperties,
+    /// See [`RowGroup::new`].
+    twin: Option<usize>,
 }
 
 impl FileFormat {
@@ -113,8 +115,9 @@ impl FileFormat {
     }
 
     /// With Hudi's own columns first.
-    pub fn for_hudi(schema: &SchemaRef, options: Options) -> Result<Self> {
-        Self::new(schema, hudi::with_meta_columns(&schema_to_arrow_schema(schema)?), options, as_in_avro)
+    pub fn for_hudi(schema: &SchemaRef, options: Options, keys: &hudi::Keys) -> Result<Self> {
+        let format = Self::new(schema, hudi::with_meta_columns(&schema_to_arrow_schema(schema)?), options, as_in_avro)?;
+        Ok(Self { twin: keys.made_up_column(), ..format })
     }
 
     /// `leaf` gives the type that a column has in place of Arrow's choice, if any.
@@ -130,7 +133,7 @@ impl FileFormat {
         // Rows are not sorted, so an index of pages would rule none out.
         let properties =
             properties.set_statistics_enabled(EnabledStatistics::Chunk).set_offset_index_disabled(true).build();
-        Ok(Self { options, arrow: Arc::new(arrow), schema: schema.clone(), parquet, properties })
+        Ok(Self { options, arrow: Arc::new(arrow), schema: schema.clone(), parquet, properties, twin: None })
     }
 
     /// Readers tell by a path's bounds which files the deletes are for, so those are kept whole.
@@ -204,7 +207,7 @@ impl ParquetFile {
     pub async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         let group = match &mut self.row_group {
             Some(group) => group,
-            none => none.insert(RowGroup::new(&self.encoded, &self.encoders)?),
+            none => none.insert(RowGroup::new(&self.encoded, &self.encoders, self.format.twin)?),
         };
         group.write(rows)?;
         self.rows += rows.num_rows();

@@ -6,8 +6,10 @@ use arrow_schema::{DataType, Field};
 use parquet::{
     arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves},
     basic::{Compression, ZstdLevel},
+    column::writer::ColumnCloseResult,
     errors::Result,
-    file::writer::SerializedFileWriter,
+    file::{metadata::ColumnChunkMetaData, writer::SerializedFileWriter},
+    schema::types::ColumnDescPtr,
 };
 use zstd::bulk::Compressor;
 
@@ -23,10 +25,17 @@ pub struct RowGroup {
 enum Leaves {
     Own(Vec<Chunk>),
     General(Vec<ArrowColumnWriter>),
+    /// It has the values of the column before it, and so gets a copy of its pages.
+    Twin(ColumnDescPtr),
 }
 
 impl RowGroup {
-    pub fn new(file: &SerializedFileWriter<Vec<u8>>, factory: &ArrowRowGroupWriterFactory) -> Result<Self> {
+    /// `twin` is a column of text that repeats the one before it, and in which no two rows have the same.
+    pub fn new(
+        file: &SerializedFileWriter<Vec<u8>>,
+        factory: &ArrowRowGroupWriterFactory,
+        twin: Option<usize>,
+    ) -> Result<Self> {
         let schema = file.schema_descr();
         let level = match file.properties().compression(schema.column(0).path()) {
             Compression::ZSTD(level) => Some(level),
@@ -35,6 +44,12 @@ impl RowGroup {
         let (mut fields, mut general) = (Vec::new(), Vec::new());
         let is_of_one_field = |&a: &usize, &b: &usize| schema.get_column_root_idx(a) == schema.get_column_root_idx(b);
         for leaves in Vec::from_iter(0..schema.num_columns()).chunk_by(is_of_one_field) {
+            if level.is_some() && twin == Some(leaves[0]) {
+                fields.pop();
+                let first = Leaves::Own(vec![Chunk::without_dictionary(schema.column(leaves[0] - 1))]);
+                fields.extend([first, Leaves::Twin(schema.column(leaves[0]))]);
+                continue;
+            }
             if level.is_some() && leaves.iter().all(|&leaf| Chunk::suits(&schema.column(leaf))) {
                 fields.push(Leaves::Own(leaves.iter().map(|&leaf| Chunk::new(schema.column(leaf))).collect()));
                 continue;
@@ -56,6 +71,7 @@ impl RowGroup {
                     let mut leaves = writers.iter_mut().zip(compute_leaves(field, values)?);
                     leaves.try_for_each(|(writer, leaf)| writer.write(&leaf))?;
                 }
+                Leaves::Twin(_) => {}
             }
         }
         self.rows += rows.num_rows();
@@ -75,6 +91,7 @@ impl RowGroup {
         let of_field = |leaves: &Leaves| match leaves {
             Leaves::Own(chunks) => chunks.iter().map(own).sum::<usize>(),
             Leaves::General(writers) => writers.iter().map(general).sum(),
+            Leaves::Twin(_) => 0,
         };
         self.fields.iter().map(of_field).sum()
     }
@@ -82,13 +99,21 @@ impl RowGroup {
     pub fn append_to(mut self, file: &mut SerializedFileWriter<Vec<u8>>) -> Result<()> {
         let longest_bound = file.properties().statistics_truncate_length();
         file.inner_mut().reserve(self.size());
-        let mut group = file.next_row_group()?;
+        let (mut group, mut last) = (file.next_row_group()?, None);
         for leaves in self.fields {
             match leaves {
                 Leaves::Own(chunks) => chunks.into_iter().try_for_each(|chunk| {
                     let (bytes, closed) = chunk.close((&mut self.zstd.0, self.zstd.1), longest_bound)?;
-                    group.append_column(&bytes, closed)
+                    let (bytes, closed) = last.insert((bytes, closed));
+                    group.append_column(bytes, closed.clone())
                 })?,
+                Leaves::Twin(column) => {
+                    let (bytes, closed) = last.take().expect("it follows its twin");
+                    group.append_column(
+                        &bytes,
+                        ColumnCloseResult { metadata: of_twin(&closed.metadata, column)?, ..closed },
+                    )?;
+                }
                 Leaves::General(writers) => {
                     writers.into_iter().try_for_each(|writer| writer.close()?.append_to_row_group(&mut group))?;
                 }
@@ -96,6 +121,18 @@ impl RowGroup {
         }
         group.close().map(drop)
     }
+}
+
+fn of_twin(first: &ColumnChunkMetaData, column: ColumnDescPtr) -> Result<ColumnChunkMetaData> {
+    let twin = ColumnChunkMetaData::builder(column)
+        .set_compression(first.compression())
+        .set_encodings_mask(*first.encodings_mask())
+        .set_total_compressed_size(first.compressed_size())
+        .set_total_uncompressed_size(first.uncompressed_size())
+        .set_num_values(first.num_values())
+        .set_dictionary_page_offset(first.dictionary_page_offset())
+        .set_data_page_offset(first.data_page_offset());
+    first.statistics().into_iter().fold(twin, |twin, own| twin.set_statistics(own.clone())).build()
 }
 
 /// `above` has the nulls of each optional struct that the field is in.
@@ -125,11 +162,18 @@ mod tests {
     use bytes::Bytes;
     use fastrand::Rng;
     use parquet::{
-        arrow::{ArrowWriter, arrow_reader::ParquetRecordBatchReaderBuilder},
+        arrow::{
+            ArrowSchemaConverter, ArrowWriter, arrow_reader::ParquetRecordBatchReaderBuilder,
+            arrow_writer::ArrowWriterOptions,
+        },
         file::properties::WriterProperties,
+        schema::types::SchemaDescriptor,
     };
 
-    use super::{super::*, *};
+    use super::{
+        super::{as_in_avro, with_leaves},
+        *,
+    };
 
     /// In stretches, with none, some or all of them null.
     fn numbers(random: &mut Rng, rows: usize) -> Vec<Option<i64>> {
@@ -180,7 +224,7 @@ mod tests {
                 .with_parquet_schema(SchemaDescriptor::new(schema));
             let writer = || ArrowWriter::try_new_with_options(Vec::new(), table.schema(), options.clone());
             let ((mut file, factory), mut general) = (writer()?.into_serialized_writer()?, writer()?);
-            let mut group = RowGroup::new(&file, &factory)?;
+            let mut group = RowGroup::new(&file, &factory, None)?;
             group.write(&table.slice(0, rows / 3))?;
             group.write(&table.slice(rows / 3, rows - rows / 3))?;
             group.append_to(&mut file)?;
