@@ -2,9 +2,12 @@
 //!
 //! A record goes as it was read, since it may yet be a dead letter, with what operators have changed in it. Its columns
 //! stay behind, so a packet does not depend on which fields a version reads. `docs/storage.md` has the layout.
+//!
+//! Workers compress and expand packets. Kafka's own compression would take the one thread that sends, and the broker's CPU too.
 
 use std::{ops::Range, sync::Arc};
 
+use lz4_flex::block;
 use weir_wit::{
     Kind,
     batch::Times,
@@ -18,7 +21,7 @@ use crate::{
     time::Notice,
 };
 
-pub const PACKET_FORMAT: u32 = 1;
+pub const PACKET_FORMAT: u32 = 2;
 const HEADER_BYTES: usize = 33;
 /// A packet is closed at this size.
 const FULL_BYTES: usize = 1 << 20;
@@ -62,6 +65,21 @@ impl Header {
     }
 }
 
+/// How many bytes a packet's records take, and any LZ4 block that has them. Format 1 has them as they are.
+fn body(packet: &[u8]) -> Option<(usize, Option<&[u8]>)> {
+    let rest = &mut packet.get(HEADER_BYTES..)?;
+    if packet[0] == 1 || rest.is_empty() {
+        return Some((rest.len(), None));
+    }
+    let len = u32::from_le_bytes(take(rest)?) as usize;
+    (len <= MAX_RECORD_BYTES).then_some((len, Some(rest)))
+}
+
+/// What its records will take in a batch.
+pub fn expanded_size(packet: &[u8]) -> usize {
+    body(packet).map_or(0, |(len, _)| len)
+}
+
 /// One that has no sequence number yet.
 pub struct Packet {
     pub to: u32,
@@ -78,6 +96,17 @@ impl Packet {
 
     pub fn size(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// From the records as they were written, after the header.
+    fn compressed(self) -> Self {
+        let records = &self.bytes[HEADER_BYTES..];
+        let mut bytes = vec![0; HEADER_BYTES + 4 + block::get_maximum_output_size(records.len())];
+        bytes[HEADER_BYTES..][..4].copy_from_slice(&(records.len() as u32).to_le_bytes());
+        let len = block::compress_into(records, &mut bytes[HEADER_BYTES + 4..]).expect("it has room for any");
+        bytes.truncate(HEADER_BYTES + 4 + len);
+        bytes.shrink_to_fit();
+        Self { bytes, ..self }
     }
 
     pub fn seal(&mut self, from: u32, sequence: u64) -> &[u8] {
@@ -155,7 +184,9 @@ impl Packer {
 
     fn close(&mut self, done: &mut Vec<Packet>) {
         let next = Packet::new(self.open.to, self.open.cut, self.open.notice);
-        done.extend(Some(std::mem::replace(&mut self.open, next)).filter(|full| full.records > 0));
+        done.extend(
+            Some(std::mem::replace(&mut self.open, next)).filter(|full| full.records > 0).map(Packet::compressed),
+        );
         self.names = Default::default();
     }
 
@@ -241,7 +272,7 @@ pub struct Changes {
     pub edits: Range<u32>,
 }
 
-/// Reads packets that lie in a batch's arena.
+/// Reads packets into a batch.
 pub struct Unpacker<'a> {
     /// The index in the pipeline's topics of one with this name.
     pub topic_of: &'a (dyn Fn(&str) -> Option<usize> + Sync),
@@ -276,11 +307,19 @@ fn read_name(bytes: &mut &[u8], known: &mut Vec<u32>, spell: impl FnOnce(&mut &[
 
 impl Unpacker<'_> {
     /// Adds a packet's records to the batch, as they were read or made. None if it is damaged.
-    pub fn read(&mut self, batch: &mut Batch, packet: Range<usize>) -> Option<()> {
-        let arena = std::mem::take(&mut batch.arena);
-        let (mut bytes, mut names) = (arena.0.get(packet.start + HEADER_BYTES..packet.end)?, Default::default());
+    pub fn read(&mut self, batch: &mut Batch, packet: &[u8]) -> Option<()> {
+        let (mut arena, (len, compressed)) = (std::mem::take(&mut batch.arena), body(packet)?);
+        let start = arena.0.len();
+        match compressed {
+            Some(compressed) => {
+                arena.0.resize(start + len, 0);
+                block::decompress_into(compressed, &mut arena.0[start..]).ok().filter(|&filled| filled == len)?;
+            }
+            None => arena.0.extend_from_slice(&packet[HEADER_BYTES..]),
+        }
+        let (mut bytes, mut names) = (&arena.0[start..], Default::default());
         while !bytes.is_empty() {
-            self.read_record(batch, &mut bytes, packet.end, &mut names)?;
+            self.read_record(batch, &mut bytes, start + len, &mut names)?;
         }
         batch.arena = arena;
         Some(())

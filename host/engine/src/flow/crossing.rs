@@ -1,11 +1,9 @@
 //! A cut between tasks: records whose key is another task's leave in packets, and those from other tasks come in.
 
-use std::ops::Range;
-
 use weir_core::{
     batch::{Batch, Stage},
     format::Format,
-    packet::{Changes, Packer, Unpacker},
+    packet::{Changes, Packer, Unpacker, expanded_size},
     tasks::Seat,
     time::Notice,
 };
@@ -23,8 +21,9 @@ use crate::Plan;
 #[derive(Default)]
 pub struct Arrivals {
     pub cut: usize,
-    bytes: Vec<u8>,
-    packets: Vec<Range<usize>>,
+    packets: Vec<Vec<u8>>,
+    /// That their records will take.
+    pub bytes: usize,
     pub records: usize,
     /// Each with its task.
     pub notices: Vec<(u32, Notice)>,
@@ -36,13 +35,9 @@ impl Arrivals {
     }
 
     pub fn push(&mut self, packet: &[u8], records: usize) {
-        self.packets.push(self.bytes.len()..self.bytes.len() + packet.len());
-        self.bytes.extend_from_slice(packet);
+        self.packets.push(packet.into());
+        self.bytes += expanded_size(packet);
         self.records += records;
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes.len()
     }
 }
 
@@ -93,13 +88,12 @@ pub async fn arrive(
     Arrivals { cut, bytes, packets, records, .. }: Arrivals,
 ) -> Result<Batch> {
     let (plan, mut batch) = (&*setting.version.plan, Batch::default());
-    batch.arena.0 = bytes;
-    batch.arena.0.reserve(records * 192);
+    batch.arena.0.reserve(bytes + records * 192);
     batch.records.reserve(records);
     let (ids, topic_of) = (ids(plan), |name: &str| plan.pipeline.source_index(name));
     let mut unpacker = Unpacker { topic_of: &topic_of, ids: &ids, partitions: Vec::new(), changes: Vec::new() };
     for packet in packets {
-        unpacker.read(&mut batch, packet).ok_or_else(|| Fault::fatal("a packet from another task is damaged"))?;
+        unpacker.read(&mut batch, &packet).ok_or_else(|| Fault::fatal("a packet from another task is damaged"))?;
     }
     (batch.partitions, batch.arrived) = (unpacker.partitions.into(), Some((cut, batch.records.len())));
     let times = std::mem::take(&mut batch.times);

@@ -50,7 +50,7 @@ impl Receiver {
                 seat.task
             ))
         };
-        let has_room = |all: &[Arrivals]| all.iter().all(|own| own.records < most && own.bytes() < most_bytes);
+        let has_room = |all: &[Arrivals]| all.iter().all(|own| own.records < most && own.bytes < most_bytes);
         while has_room(&all) {
             let events = reader.poll(1, std::mem::take(&mut wait), &mut |_, event| {
                 let record = match event {

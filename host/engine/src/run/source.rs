@@ -207,7 +207,7 @@ impl<'a> Source<'a> {
         self.mail_in_a_row += 1;
         self.unsaved.get_or_insert_default();
         for arrivals in all {
-            self.count(arrivals.records, arrivals.bytes());
+            self.count(arrivals.records, arrivals.bytes);
             self.flow.admit(arrivals)?;
         }
         Ok(())

@@ -44,6 +44,8 @@ pub struct Destination {
     /// How far a timestamp may be from the broker's clock.
     pub max_behind: Millis,
     pub max_ahead: Millis,
+    /// Its records are compressed already.
+    pub is_packed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -300,6 +302,7 @@ fn prepare(
             max_behind: limit("message.timestamp.before.max.ms")
                 .map_or(Millis::MAX, |most| most - (most / 10).min(ON_ITS_WAY)),
             max_ahead: limit("message.timestamp.after.max.ms").unwrap_or(Millis::MAX),
+            is_packed: false,
         }
     };
     Ok(names.iter().zip(&configs).map(destination).collect())
@@ -313,13 +316,19 @@ pub(super) fn not_created(name: &str, code: Code) -> Fault {
 impl Destination {
     /// An exchange topic that is known to exist.
     pub fn for_exchange(name: String, tasks: u32) -> Self {
-        Self { partitions: tasks as i32, max_bytes: DEAD_LETTER_BYTES, needs_key: false, ..Self::for_commits(name) }
+        Self {
+            partitions: tasks as i32,
+            max_bytes: DEAD_LETTER_BYTES,
+            needs_key: false,
+            is_packed: true,
+            ..Self::for_commits(name)
+        }
     }
 
     /// A commit topic that is known to exist.
     pub fn for_commits(name: String) -> Self {
         let (max_bytes, max_behind, max_ahead) = (MESSAGE_BYTES as usize, Millis::MAX, Millis::MAX);
-        Self { name, partitions: 1, max_bytes, needs_key: true, max_behind, max_ahead }
+        Self { name, partitions: 1, max_bytes, needs_key: true, max_behind, max_ahead, is_packed: false }
     }
 
     /// A bound on what a batch adds to one record of this size: its header, the record's, and LZ4's frame.

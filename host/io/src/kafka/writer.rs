@@ -107,9 +107,38 @@ impl Transactions {
         let (handles, indexes) = Default::default();
         let mut writer = Self { topics: handles, events, indexes, commits, producer, timeout, began: None, is_wanted };
         // This also connects to a broker, without which the search for the coordinator sleeps for half a second.
-        topics.iter().try_for_each(|topic| writer.topic(&topic.name, topic.partitions).map(drop))?;
+        topics.iter().try_for_each(|topic| writer.open(&topic.name, topic.partitions, topic.is_packed).map(drop))?;
         start_transactions(&writer.producer.client, id, TRANSACTION_CALL)?;
         Ok(writer)
+    }
+
+    fn open(&mut self, name: &str, partitions: i32, is_packed: bool) -> Result<usize> {
+        if let Some(&index) = self.indexes.get(name) {
+            return Ok(index);
+        }
+        let (client, text) = (self.producer.client(), CString::new(name).expect("topic names are checked"));
+        // SAFETY: the name is copied, the topic takes its settings over, and the handle is freed before the producer.
+        let handle = unsafe {
+            let settings = sys::rd_kafka_default_topic_conf_dup(client.native_ptr());
+            if is_packed {
+                sys::rd_kafka_topic_conf_set(
+                    settings,
+                    c"compression.codec".as_ptr(),
+                    c"none".as_ptr(),
+                    ptr::null_mut(),
+                    0,
+                );
+            }
+            sys::rd_kafka_topic_new(client.native_ptr(), text.as_ptr(), settings)
+        };
+        if handle.is_null() {
+            return Err(Fault::fatal(format_args!("the Kafka settings do not allow writing to {name}")));
+        }
+        let handle = Owned(handle, sys::rd_kafka_topic_destroy);
+        client.fetch_metadata(Some(name), REQUEST_TIMEOUT).or_fault("connecting the producer")?;
+        self.topics.push((handle, partitions));
+        self.indexes.insert(name.to_owned(), self.topics.len() - 1);
+        Ok(self.topics.len() - 1)
     }
 
     #[inline]
@@ -179,19 +208,7 @@ impl Transactions {
 
 impl Writer for Transactions {
     fn topic(&mut self, name: &str, partitions: i32) -> Result<usize> {
-        if let Some(&index) = self.indexes.get(name) {
-            return Ok(index);
-        }
-        let (client, text) = (self.producer.client(), CString::new(name).expect("topic names are checked"));
-        client.fetch_metadata(Some(name), REQUEST_TIMEOUT).or_fault("connecting the producer")?;
-        // SAFETY: the name is copied, and the handle is freed before the producer.
-        let handle = unsafe { sys::rd_kafka_topic_new(client.native_ptr(), text.as_ptr(), ptr::null_mut()) };
-        if handle.is_null() {
-            return Err(Fault::fatal(format_args!("the Kafka settings do not allow writing to {name}")));
-        }
-        self.topics.push((Owned(handle, sys::rd_kafka_topic_destroy), partitions));
-        self.indexes.insert(name.to_owned(), self.topics.len() - 1);
-        Ok(self.topics.len() - 1)
+        self.indexes.get(name).copied().map_or_else(|| self.open(name, partitions, false), Ok)
     }
 
     fn wait_only_while(&mut self, is_wanted: Box<dyn Fn() -> Result<()> + Send>) {

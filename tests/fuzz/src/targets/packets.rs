@@ -47,9 +47,8 @@ fn pack(batch: &Batch) -> Vec<Vec<u8>> {
 
 fn unpack(packet: &[u8]) -> Option<Batch> {
     let mut batch = Batch::default();
-    batch.arena.0 = packet.to_vec();
     let mut unpacker = Unpacker { topic_of: &|_| Some(0), ids: &IDS, partitions: Vec::new(), changes: Vec::new() };
-    unpacker.read(&mut batch, 0..packet.len())?;
+    unpacker.read(&mut batch, packet)?;
     for changes in unpacker.changes {
         batch.records[changes.record as usize].last_edit = changes.edits.last();
     }
