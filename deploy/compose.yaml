@@ -3,6 +3,7 @@
 #   docker compose -f deploy/compose.yaml up -d
 #   docker compose -f deploy/compose.yaml exec kafka \
 #     /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092 --create --topic orders
+#   docker compose -f deploy/compose.yaml exec redis redis-cli hset product:1 category books
 #   docker compose -f deploy/compose.yaml exec weir weir apply /examples/revenue.yaml
 name: weir
 services:

@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use ureq::{Agent, http::Request};
@@ -74,7 +73,7 @@ impl ClientFlags {
     pub fn client(&self, settings: &Settings) -> Result<Client> {
         let url = self.url.clone().or(Address::of(&settings.state)?.live()).unwrap_or(DEFAULT_ADDRESS.into());
         let url = format!("{}{}", if url.contains("://") { "" } else { "http://" }, url.trim().trim_end_matches('/'));
-        let basic = self.login.as_ref().map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
+        let basic = self.login.as_ref().map(weir_io::basic_login);
         let authorization = self.token.as_ref().map(|token| format!("Bearer {}", token.trim())).or(basic);
         Ok(Client { url, authorization, agent: agent(None) })
     }
@@ -120,7 +119,7 @@ impl Client {
                     "{url} cannot be trusted: {why}. SSL_CERT_FILE may name the authority that signed its certificate"
                 )
             }
-            other => anyhow!("no answer from {url}. Start a host with `weir serve`, or pass --url: {other}"),
+            other => anyhow!("no answer from {url}. Start a host with `weir serve`, or pass --url, with https:// if it has TLS: {other}"),
         })?;
         let body = response.body_mut().with_config().limit(u64::MAX).read_to_vec()?;
         let (status, body) = (response.status(), if body.is_empty() { b"null" } else { &*body });

@@ -79,16 +79,47 @@ impl<'a> Stored<'a> {
         self.checkpoint(cluster, LastCommit::Visible)
     }
 
-    pub(crate) fn checkpoint(&self, cluster: &dyn Kafka, mut which: LastCommit) -> Result<Option<Manifest>> {
-        let mut previous = None;
+    pub(crate) fn checkpoint(&self, cluster: &dyn Kafka, which: LastCommit) -> Result<Option<Manifest>> {
+        Ok(self.checkpoints(cluster, &[self], which, |commit| self.check_deployment(commit))?.pop().flatten())
+    }
+
+    /// The last of each of these, whose lanes follow one another. They may be running.
+    pub(crate) fn checkpoints(
+        &self,
+        cluster: &dyn Kafka,
+        all: &[&Self],
+        mut which: LastCommit,
+        check: impl Fn(&CommitRecord) -> Result<()>,
+    ) -> Result<Vec<Option<Manifest>>> {
+        let (topic, lanes) = (pipeline::commit_topic(&self.name), all[0].lane()..all[0].lane() + all.len() as i32);
+        let (mut found, mut before) = (vec![None; all.len()], Vec::new());
         for _ in 0..TRIES {
-            let Some(commit) = self.last_commit(cluster, which)? else { return Ok(None) };
-            self.check_deployment(&commit)?;
-            match recovery::committed_manifest(&commit, self.host.wait(self.store.manifest(commit.checkpoint))?) {
-                // Its successor may be committed, and have cleaned it up, before Kafka shows that one to readers.
-                Err(_) if which == LastCommit::Visible => which = LastCommit::Final,
-                Err(_) if previous.replace(commit.checkpoint) != Some(commit.checkpoint) => {}
-                manifest => return manifest.map(Some).map_err(|doubt| self.explain(doubt)),
+            let commits = kafka::last_commits(cluster, &topic, lanes.clone(), which)?.into_iter().zip(all);
+            let commits =
+                Vec::from_iter(commits.map(|(last, own)| last.filter(|last| own.is_current(last.checkpoint))));
+            commits.iter().flatten().try_for_each(&check)?;
+            let read = async |own: &Self, commit: &Option<CommitRecord>| match commit {
+                Some(commit) => {
+                    Ok(recovery::committed_manifest(commit, own.store.manifest(commit.checkpoint).await?).map(Some))
+                }
+                None => Ok::<_, Fault>(Ok(None)),
+            };
+            let reads =
+                futures_util::future::try_join_all(all.iter().zip(&commits).map(|(own, commit)| read(own, commit)));
+            for (index, read) in self.host.wait(reads)?.into_iter().enumerate() {
+                match read {
+                    Ok(last) => found[index] = Some(last),
+                    Err(doubt) if before.get(index) == Some(&commits[index]) => return Err(self.explain(doubt)),
+                    // Its successor has been committed, and has cleaned it up.
+                    Err(_) => {}
+                }
+            }
+            if found.iter().all(Option::is_some) {
+                return Ok(found.into_iter().flatten().collect());
+            }
+            // Kafka may not show that successor to readers yet.
+            if std::mem::replace(&mut which, LastCommit::Final) == LastCommit::Final {
+                before = commits;
             }
         }
         Err(Fault::passing("each checkpoint was replaced before it could be read; try again"))

@@ -10,4 +10,10 @@ pub mod redis;
 pub mod registry;
 pub mod store;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 pub use fault::{Fault, OrFault, Result};
+
+/// The `Authorization` header for `NAME:PASSWORD`.
+pub fn basic_login(login: impl AsRef<[u8]>) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(login))
+}

@@ -7,15 +7,12 @@ use weir_io::bounds::Bounds;
 use crate::{
     api,
     client::DEFAULT_ADDRESS,
-    files::Grants,
+    files::{Grants, LONGEST_NAME},
     http::Server,
     serve::Supervisor,
     settings::{ServeFlags, Settings},
     signals::stop_on_signal,
 };
-
-/// It leaves room in the topic that is named after it.
-const LONGEST_NAME: usize = 200;
 
 pub fn run(settings: &Settings, flags: ServeFlags) -> Result<()> {
     let ServeFlags { listen, cluster, advertise, allow_env, allow_file, allow_location, access } =

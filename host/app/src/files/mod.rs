@@ -13,7 +13,7 @@ use std::{path::Path, sync::Arc};
 
 pub use document::{Document, Explained, read_text};
 use flat::Flat;
-pub use pipeline::start;
+pub use pipeline::{LONGEST_NAME, start};
 use secrets::MASK;
 pub use secrets::{Access, Grants, mask};
 use serde::{Deserialize, Serialize};

@@ -29,7 +29,7 @@ const MAX_SHARDS: u32 = 1024;
 /// A barrier waits for a batch that is retrying, and a transaction lasts at least twice this.
 const LONGEST_RETRY: Millis = 60_000;
 /// It leaves room in the topics that are named after it.
-const LONGEST_NAME: usize = 200;
+pub const LONGEST_NAME: usize = 200;
 
 const KEYS: [&str; 10] =
     ["name", "source", "tables", "operators", "sinks", "emit_from", "dead_letters", "checkpoint", "shards", "tasks"];

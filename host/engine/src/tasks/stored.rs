@@ -4,20 +4,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use weir_core::{
-    checkpoint::{CommitRecord, Manifest},
-    pipeline, recovery,
+    checkpoint::Manifest,
+    pipeline,
     tasks::{Division, is_settled},
 };
 use weir_io::{
     Fault, Result,
-    kafka::{self, Destination, Kafka, LastCommit, Writer},
+    kafka::{Destination, Kafka, LastCommit, Writer},
 };
 
 use super::notes::{self, HOLD, POLL};
-use crate::{
-    Job, Stored,
-    stored::{Claim, TRIES},
-};
+use crate::{Job, Stored, stored::Claim};
 
 /// How long tasks that read no more may take to work off what they have sent each other.
 pub const SETTLING: Duration = Duration::from_secs(60);
@@ -39,41 +36,11 @@ impl Stored<'_> {
         &self,
         cluster: &dyn Kafka,
         (own, division): (&Manifest, &Division),
-        mut which: LastCommit,
+        which: LastCommit,
     ) -> Result<Vec<Manifest>> {
-        let (topic, mut before) = (pipeline::commit_topic(&self.name), Vec::new());
-        let mut found: Vec<Option<Manifest>> = vec![None; division.tasks as usize];
-        for _ in 0..TRIES {
-            let mut commits = kafka::last_commits(cluster, &topic, 1..division.tasks as i32 + 1, which)?;
-            commits
-                .iter_mut()
-                .for_each(|last| _ = last.take_if(|last| last.checkpoint.generation <= division.from.generation));
-            let read = async |task: u32, commit: &Option<CommitRecord>| match commit {
-                Some(commit) => {
-                    let bytes = self.store.of_task(division.seat(task)).manifest(commit.checkpoint).await?;
-                    Ok::<_, Fault>(recovery::committed_manifest(commit, bytes).map(Some))
-                }
-                None => Ok(Ok(None)),
-            };
-            let all = (0..).zip(&commits).map(|(task, commit)| read(task, commit));
-            let all = self.host.wait(futures_util::future::try_join_all(all))?;
-            for (task, read) in all.into_iter().enumerate() {
-                match read {
-                    Ok(last) => found[task] = Some(division.resume(own, task as u32, last)),
-                    Err(doubt) if before.get(task) == Some(&commits[task]) => return Err(self.explain(doubt)),
-                    // The task has committed again, and cleaned this one up.
-                    Err(_) => {}
-                }
-            }
-            if found.iter().all(Option::is_some) {
-                return Ok(found.into_iter().flatten().collect());
-            }
-            // As for the pipeline's own checkpoint, a later commit may not have been visible yet.
-            if std::mem::replace(&mut which, LastCommit::Final) == LastCommit::Final {
-                before = commits;
-            }
-        }
-        Err(Fault::passing("each checkpoint was replaced before it could be read; try again"))
+        let tasks = Vec::from_iter((0..division.tasks).map(|task| self.of_task(division.seat(task))));
+        let found = self.checkpoints(cluster, &Vec::from_iter(&tasks), which, |_| Ok(()))?;
+        Ok((0..).zip(found).map(|(task, last)| division.resume(own, task, last)).collect())
     }
 
     /// A pipeline's own checkpoint, or if it is divided, its tasks' as one; and whether that can be gone on from.

@@ -9,10 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
-};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use rdkafka::bindings as sys;
 use serde_json::Value;
 use ureq::Agent;
@@ -73,7 +70,7 @@ impl Tokens {
             .ok_or(Fault::fatal("sasl.oauthbearer.extensions takes NAME=VALUE,..."))?;
         let text = |text: &str| CString::new(text).or_fatal("the Kafka settings");
         let tokens = Arc::new(Self {
-            authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("{id}:{secret}"))),
+            authorization: crate::basic_login(format!("{id}:{secret}")),
             client_id: text(&id)?,
             extensions: pairs.into_iter().flat_map(|(name, value)| [name, value]).map(text).collect::<Result<_>>()?,
             latest: Mutex::default(),

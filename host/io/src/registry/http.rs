@@ -5,7 +5,6 @@ use std::{
     time::Duration,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use ureq::{
@@ -47,7 +46,7 @@ impl Api {
             let login = url
                 .password()
                 .map(|password| percent_decode_str(&format!("{}:{password}", url.username())).collect::<Vec<_>>());
-            let basic = login.map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
+            let basic = login.map(crate::basic_login);
             _ = (url.set_password(None), url.set_username(""));
             Ok((
                 url.as_str().trim_end_matches('/').to_owned(),
