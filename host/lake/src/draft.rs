@@ -286,7 +286,7 @@ impl lake::Draft for Draft {
             return Ok(());
         }
         let mut writer = table.writer.lock().await;
-        if writer.is_new() {
+        if current.layout.hudi.is_some() && writer.is_new() {
             writer.begin(table.begin().await?);
         }
         if current.layout.key.as_ref().is_some_and(|key| ![&[][..], &key.ids].contains(&writer.key())) {

@@ -106,14 +106,15 @@ impl Folder {
     /// With all that is in it.
     pub async fn remove(&self, folder: &str) -> Result<()> {
         let location = self.location_of(folder);
-        let Listing { files, folders } = self.list(folder).await?;
         // A local listing leaves out unfinished uploads.
         if objects::remote(&location).is_none() {
+            self.find(folder)?;
             return match std::fs::remove_dir_all(location) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
                 removed => removed.or_passing(format_args!("removing {folder} in {}", self.name)),
             };
         }
+        let Listing { files, folders } = self.list(folder).await?;
         for file in files {
             self.delete(&format!("{folder}/{file}")).await?;
         }
