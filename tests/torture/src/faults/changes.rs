@@ -37,7 +37,12 @@ pub fn take_savepoint<'a>(world: &'a World) -> Result<Fault<'a>> {
     let savepoint = world.ask(&["savepoint", TOTALS])?;
     Ok(Fault::passed().confirmed_by(move || {
         let id = savepoint.trim().rsplit('/').next().unwrap_or_default();
-        ["inspect", "delete"].iter().try_for_each(|action| world.ask(&["savepoint", action, TOTALS, id]).map(drop))?;
+        world.ask(&["savepoint", "inspect", TOTALS, id])?;
+        // It reads the last commit, whose partition may still be without a leader after the round's other faults.
+        world.until("a leader of the commit topic", || match world.ask(&["savepoint", "delete", TOTALS, id]) {
+            Err(refusal) if format!("{refusal:#}").contains("No leaders found") => Ok(false),
+            outcome => outcome.map(|_| true),
+        })?;
         Ok(true)
     }))
 }
