@@ -72,7 +72,8 @@ fn body(packet: &[u8]) -> Option<(usize, Option<&[u8]>)> {
         return Some((rest.len(), None));
     }
     let len = u32::from_le_bytes(take(rest)?) as usize;
-    (len <= MAX_RECORD_BYTES).then_some((len, Some(rest)))
+    // LZ4 expands by no more than this.
+    (len <= MAX_RECORD_BYTES.min(rest.len() * 255)).then_some((len, Some(rest)))
 }
 
 /// What its records will take in a batch.

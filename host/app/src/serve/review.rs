@@ -36,9 +36,6 @@ pub fn differences(old: &Pipeline, old_pins: &Pins, new: &Plan, dropped: &[Strin
         changes.extend(changed_settings(before, spec));
         let state = match old_pin.filter(|old| old.state_version != pin.state_version) {
             _ if dropped.contains(id) || operator.needs.state_settings.is_none() => String::new(),
-            Some(old) if old.state_version > pin.state_version => {
-                format!("; today's state is kept if this plugin, for version {}, can read it", pin.state_version)
-            }
             Some(old) => {
                 format!("; today's state is migrated from version {} to {}", old.state_version, pin.state_version)
             }
