@@ -129,6 +129,10 @@ impl Kafka for Cluster {
                 Err(Fault::Passing(_)) if started.elapsed() < ELECTION => thread::sleep(Duration::from_millis(100)),
                 found => break found?,
             }
+            // The client keeps a topic's old leader and epoch, and this refusal does not make it ask again.
+            for own in partitions.chunk_by(|one, next| one.0 == next.0).take_while(|_| started.elapsed() < ELECTION) {
+                _ = self.client.fetch_metadata(Some(own[0].0), Duration::from_millis(500));
+            }
         };
         let offset = |(index, &(topic, partition)): (usize, &(&str, i32))| {
             let offset =
